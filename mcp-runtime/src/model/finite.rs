@@ -1,0 +1,210 @@
+//! Serializes a user's value, and refuses the NaN or infinity that serde_json would write as `null`.
+
+use std::fmt;
+
+use serde::ser::{self, Serialize};
+use serde_json::Value;
+
+/// The value as JSON on one line, or why JSON cannot carry it.
+pub(crate) fn to_json(value: &(impl Serialize + ?Sized)) -> Result<String, String> {
+    let json = serde_json::to_string(value).map_err(|error| format!("not JSON: {error}"))?;
+    if json.contains("null") {
+        value.serialize(Search).or_else(Found::into_problem)?;
+    }
+    // Only a `RawValue` can hold a line break, and only between tokens.
+    let has_breaks = memchr::memchr2(b'\n', b'\r', json.as_bytes()).is_some();
+    Ok(if has_breaks { json.replace(['\n', '\r'], " ") } else { json })
+}
+
+pub(crate) fn to_value(value: &(impl Serialize + ?Sized)) -> Result<Value, String> {
+    value.serialize(Search).or_else(Found::into_problem)?;
+    serde_json::to_value(value).map_err(|error| format!("not JSON: {error}"))
+}
+
+/// Ends the search. The path grows as this travels back to the root.
+#[derive(Debug)]
+struct Found {
+    number: Option<f64>,
+    path: String,
+}
+
+impl Found {
+    fn under(mut self, step: impl fmt::Display) -> Self {
+        self.path = format!("{step}{}", self.path);
+        self
+    }
+
+    fn into_problem(self) -> Result<(), String> {
+        let Some(number) = self.number else { return Ok(()) };
+        let place = match self.path.trim_start_matches('.') {
+            "" => "the result".to_owned(),
+            path => format!("`{path}`"),
+        };
+        Err(format!("{place} is {number}, which JSON cannot carry"))
+    }
+}
+
+impl fmt::Display for Found {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.path)
+    }
+}
+
+impl std::error::Error for Found {}
+
+impl ser::Error for Found {
+    /// serde_json meets the same error and reports it.
+    fn custom<T: fmt::Display>(_: T) -> Self {
+        Self { number: None, path: String::new() }
+    }
+}
+
+type Step = Result<(), Found>;
+
+struct Search;
+
+#[derive(Default)]
+struct Inside {
+    variant: String,
+    index: usize,
+    key: String,
+}
+
+impl Inside {
+    fn of(variant: &str) -> Result<Self, Found> {
+        Ok(Self { variant: format!(".{variant}"), ..Self::default() })
+    }
+
+    fn item(&mut self, value: &(impl Serialize + ?Sized)) -> Step {
+        let index = self.index;
+        self.index += 1;
+        value.serialize(Search).map_err(|f| f.under(format_args!("{}[{index}]", self.variant)))
+    }
+
+    fn member(&self, key: &str, value: &(impl Serialize + ?Sized)) -> Step {
+        value.serialize(Search).map_err(|f| f.under(format_args!("{}.{key}", self.variant)))
+    }
+}
+
+macro_rules! answer {
+    ($result:expr => $type:ty: $($method:ident($($argument:ty),*))*) => {$(
+        fn $method(self, $(_: $argument),*) -> Result<$type, Found> {
+            Ok($result)
+        }
+    )*};
+}
+
+impl ser::Serializer for Search {
+    type Ok = ();
+    type Error = Found;
+    type SerializeSeq = Inside;
+    type SerializeTuple = Inside;
+    type SerializeTupleStruct = Inside;
+    type SerializeTupleVariant = Inside;
+    type SerializeMap = Inside;
+    type SerializeStruct = Inside;
+    type SerializeStructVariant = Inside;
+
+    answer! { () => ():
+        serialize_bool(bool) serialize_char(char) serialize_str(&str) serialize_bytes(&[u8])
+        serialize_i8(i8) serialize_i16(i16) serialize_i32(i32) serialize_i64(i64) serialize_i128(i128)
+        serialize_u8(u8) serialize_u16(u16) serialize_u32(u32) serialize_u64(u64) serialize_u128(u128)
+        serialize_none() serialize_unit() serialize_unit_struct(&'static str)
+        serialize_unit_variant(&'static str, u32, &'static str)
+    }
+
+    answer! { Inside::default() => Inside:
+        serialize_seq(Option<usize>) serialize_map(Option<usize>) serialize_tuple(usize)
+        serialize_tuple_struct(&'static str, usize) serialize_struct(&'static str, usize)
+    }
+
+    fn serialize_f32(self, number: f32) -> Step {
+        self.serialize_f64(number.into())
+    }
+
+    fn serialize_f64(self, number: f64) -> Step {
+        if number.is_finite() {
+            Ok(())
+        } else {
+            Err(Found { number: Some(number), path: String::new() })
+        }
+    }
+
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Step {
+        value.serialize(self)
+    }
+
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &str, value: &T) -> Step {
+        value.serialize(self)
+    }
+
+    fn serialize_newtype_variant<T>(self, _: &str, _: u32, variant: &str, value: &T) -> Step
+    where
+        T: Serialize + ?Sized,
+    {
+        Inside::default().member(variant, value)
+    }
+
+    fn serialize_tuple_variant(
+        self,
+        _: &str,
+        _: u32,
+        name: &str,
+        _: usize,
+    ) -> Result<Inside, Found> {
+        Inside::of(name)
+    }
+
+    fn serialize_struct_variant(
+        self,
+        _: &str,
+        _: u32,
+        name: &str,
+        _: usize,
+    ) -> Result<Inside, Found> {
+        Inside::of(name)
+    }
+}
+
+macro_rules! compound {
+    ($($trait:ident::$method:ident($($key:ident)?) => $step:ident,)*) => {$(
+        impl ser::$trait for Inside {
+            type Ok = ();
+            type Error = Found;
+
+            fn $method<T: Serialize + ?Sized>(&mut self, $($key: &'static str,)? value: &T) -> Step {
+                self.$step($($key,)? value)
+            }
+
+            answer! { () => (): end() }
+        }
+    )*};
+}
+
+compound! {
+    SerializeSeq::serialize_element() => item,
+    SerializeTuple::serialize_element() => item,
+    SerializeTupleStruct::serialize_field() => item,
+    SerializeTupleVariant::serialize_field() => item,
+    SerializeStruct::serialize_field(key) => member,
+    SerializeStructVariant::serialize_field(key) => member,
+}
+
+impl ser::SerializeMap for Inside {
+    type Ok = ();
+    type Error = Found;
+
+    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Step {
+        self.key = match serde_json::to_value(key).unwrap_or_default() {
+            Value::String(key) => key,
+            other => other.to_string(),
+        };
+        Ok(())
+    }
+
+    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Step {
+        self.member(&self.key, value)
+    }
+
+    answer! { () => (): end() }
+}

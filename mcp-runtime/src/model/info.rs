@@ -1,0 +1,105 @@
+//! What peers tell each other about themselves and about what they offer.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::json::object;
+
+json_view! {
+    /// The name and version that a client or server gives itself. Nothing verifies them.
+    Implementation {
+        /// The name meant for programs.
+        name: &str = "name",
+        /// The version.
+        version: &str = "version",
+        /// The name meant for people.
+        title: Option<&str> = "title",
+    }
+}
+
+impl Implementation {
+    pub(crate) fn new(name: String, version: String) -> Self {
+        Self(object(json!({ "name": name, "version": version })))
+    }
+}
+
+json_view! {
+    /// A resource as it stands in a list or in a link.
+    ResourceInfo {
+        /// The URI to read it by.
+        uri: &str = "uri",
+        /// The name meant for programs.
+        name: &str = "name",
+        /// The name meant for people.
+        title: Option<&str> = "title",
+        /// What it holds.
+        description: Option<&str> = "description",
+        /// Its media type.
+        mime_type: Option<&str> = "mimeType",
+    }
+}
+
+impl ResourceInfo {
+    /// Describes the resource at a URI.
+    pub fn new(uri: impl Into<String>, name: impl Into<String>) -> Self {
+        Self(object(json!({ "uri": uri.into(), "name": name.into() })))
+    }
+
+    /// Sets the name meant for people.
+    #[must_use]
+    pub fn with_title(self, title: impl Into<String>) -> Self {
+        self.with("title", title.into().into())
+    }
+
+    /// Says what it holds.
+    #[must_use]
+    pub fn with_description(self, description: impl Into<String>) -> Self {
+        self.with("description", description.into().into())
+    }
+
+    /// Sets its media type.
+    #[must_use]
+    pub fn with_mime_type(self, mime_type: impl Into<String>) -> Self {
+        self.with("mimeType", mime_type.into().into())
+    }
+
+    /// Sets its size in bytes.
+    #[must_use]
+    pub fn with_size(self, bytes: u64) -> Self {
+        self.with("size", bytes.into())
+    }
+
+    fn with(mut self, member: &str, value: serde_json::Value) -> Self {
+        self.0.insert(member.into(), value);
+        self
+    }
+}
+
+/// A bare URI is also its own name.
+impl From<String> for ResourceInfo {
+    fn from(uri: String) -> Self {
+        Self::new(uri.clone(), uri)
+    }
+}
+
+/// How long a client may keep a list, and whether it may share it between users.
+///
+/// The default is stale at once, and private.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CacheHint {
+    pub(crate) ttl: Duration,
+    pub(crate) public: bool,
+}
+
+impl CacheHint {
+    /// Fresh for `ttl`, and only for the caller who fetched it.
+    pub fn private(ttl: Duration) -> Self {
+        Self { ttl, public: false }
+    }
+
+    /// Fresh for `ttl`, and the same for everyone, so shared caches may hand it to any user.
+    pub fn public(ttl: Duration) -> Self {
+        Self { ttl, public: true }
+    }
+}
