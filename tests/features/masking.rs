@@ -1,0 +1,93 @@
+//! Secrets stay out of logs and error texts.
+
+use mcp::{Context, Level, Server};
+use serde_json::json;
+
+use crate::support::{LEGACY, Peer, assert_mentions};
+use crate::{server, settled};
+
+/// Needs escaping in JSON, so that masking the serialized text would miss it.
+const SECRET: &str = "sk\"live\\0451";
+
+/// Lets the secret slip wherever it can.
+#[mcp::tool]
+async fn careless(ctx: Context) -> mcp::Result<()> {
+    ctx.info(format!("using {SECRET} and again {SECRET}")).await;
+    ctx.log(Level::Info, &json!({"attempts": [{"url": format!("db://{SECRET}@local")}]})).await;
+    mcp::bail!("{SECRET} was refused")
+}
+
+/// Puts the secret in a protocol error.
+#[mcp::resource("vault://key")]
+async fn vault() -> mcp::Result<String> {
+    let error = mcp::Error::custom(7, format!("{SECRET} has expired"));
+    Err(error.with_data(json!({"tried": SECRET})).into())
+}
+
+/// Logs fields that are named like credentials, and some that are not.
+#[mcp::tool]
+async fn configure(ctx: Context) {
+    let data = json!({
+        "password": "hidden",
+        "nested": [{"apiKey": "hidden", "access_token": "hidden", "client_secret": ["hidden"]}],
+        "headers": {"Authorization": "hidden"},
+        "author": "shown",
+        "max_tokens": 100,
+    });
+    ctx.log(Level::Info, &data).await;
+}
+
+fn guarded() -> Server {
+    server()
+        .redact(SECRET)
+        .tools(mcp::tools![careless, configure])
+        .resources(mcp::resources![vault])
+}
+
+#[track_caller]
+fn assert_masked(seen: impl std::fmt::Debug, kept: &[&str]) {
+    let text = format!("{seen:?}");
+    assert!(!text.contains("0451"), "{text}");
+    assert_mentions(&text, kept);
+}
+
+#[tokio::test]
+async fn a_redacted_value_is_masked_in_logs_and_in_the_failure() {
+    let reply = Peer::connect(guarded(), LEGACY).await.call("careless", json!({})).await;
+    assert_eq!(reply.logs().len(), 3);
+    assert_masked(&reply.notifications, &["and again", "@local", "was refused"]);
+    assert_masked(reply.failure(), &["was refused"]);
+}
+
+#[tokio::test]
+async fn a_redacted_value_is_masked_in_a_protocol_error() {
+    let mut peer = Peer::connect(guarded(), LEGACY).await;
+    let reply = peer.request("resources/read", json!({"uri": "vault://key"})).await;
+    assert_eq!(reply.code(), 7);
+    assert_masked(reply, &["has expired", "tried"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_redacted_value_is_masked_in_a_log_from_the_handle() {
+    let server = guarded();
+    let handle = server.handle();
+    let mut peer = settled(server, LEGACY).await;
+    handle.log(Level::Info, &format!("connected with {SECRET}"));
+    assert_masked(peer.next().await, &["connected with"]);
+}
+
+#[tokio::test]
+async fn a_secret_that_holds_another_is_masked_whole() {
+    let server = server().redact("sk").redact(SECRET).redact("").tools(mcp::tools![careless]);
+    let reply = Peer::connect(server, LEGACY).await.call("careless", json!({})).await;
+    assert_masked(reply, &["was refused"]);
+}
+
+#[tokio::test]
+async fn fields_named_like_credentials_are_masked_at_any_depth() {
+    let server = server().tools(mcp::tools![configure]);
+    let reply = Peer::connect(server, LEGACY).await.call("configure", json!({})).await;
+    let data = &reply.logs()[0]["data"];
+    assert!(!data.to_string().contains("hidden"), "{data}");
+    assert_eq!((&data["author"], &data["max_tokens"]), (&json!("shown"), &json!(100)));
+}
