@@ -1,0 +1,136 @@
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::progress::Phase;
+use super::{
+    Delivery, Direction, DropReason, Environment, Exchange, Limits, Session, State, Urgency,
+};
+use crate::json::Object;
+use crate::wire::{Handshake, Identity, LogFilter, Terms};
+use crate::{Error, Implementation, Notification, RequestId, Revision, jsonrpc, model};
+
+/// A handler's line to the client that called it: progress, logs, notifications and cancellation.
+///
+/// Take one as a parameter, by value or by reference, in any position. It is cheap to clone and
+/// works from any thread. Sending never fails and never blocks: each method queues its message at
+/// once and returns a [`Delivery`], which may be awaited or ignored.
+///
+/// All that a request sends arrives in order and before its result. Nothing is sent after the
+/// result or a cancellation, even by a clone that outlives the call.
+///
+/// ```
+/// /// Count slowly.
+/// #[mcp::tool]
+/// async fn count(to: u32, ctx: mcp::Context) {
+///     ctx.info("Counting").await;
+///     for done in 1..=to {
+///         tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+///         ctx.report_progress(done, to).await;
+///     }
+/// }
+/// ```
+#[derive(Clone)]
+pub struct Context {
+    pub(crate) exchange: Arc<Exchange>,
+    pub(super) scope: Option<Arc<Scope>>,
+}
+
+/// What `logger` and `phase` change.
+#[derive(Clone, Default)]
+pub(super) struct Scope {
+    pub logger: Option<Arc<str>>,
+    pub phase: Option<Phase>,
+}
+
+impl Context {
+    pub(crate) fn new(exchange: Arc<Exchange>) -> Self {
+        Self { exchange, scope: None }
+    }
+
+    /// A context without a client, for calling a handler directly in a test. Its logs go to
+    /// `tracing` alone, and it is never cancelled.
+    pub fn detached() -> Self {
+        let identity = Identity::new(Implementation::new("detached".into(), "0".into()));
+        let env = Environment::new(Arc::default(), Limits::default(), identity);
+        let terms =
+            Terms { logs: LogFilter::Nothing, ..Handshake::anonymous(Revision::NEWEST).into() };
+        let session = Session::new(Arc::new(env), false);
+        Self::new(Arc::new(Exchange::new(RequestId::number(0), terms, session, "detached".into())))
+    }
+
+    pub(super) fn narrowed(&self, change: impl FnOnce(&mut Scope)) -> Self {
+        let mut scope = self.scope.as_deref().cloned().unwrap_or_default();
+        change(&mut scope);
+        Self { exchange: self.exchange.clone(), scope: Some(Arc::new(scope)) }
+    }
+
+    /// Sends a custom notification, in order with the request's progress and logs.
+    pub fn notify<N: Notification + Serialize>(&self, notification: &N) -> Delivery {
+        self.notify_with(N::METHOD, model::params_of(notification))
+    }
+
+    fn notify_with(&self, method: &'static str, params: Result<Object, String>) -> Delivery {
+        match params {
+            Ok(params) => self.exchange.emit(method, Urgency::Ordinary, &|out| {
+                jsonrpc::write_call(out, None, method, &params);
+            }),
+            Err(problem) => {
+                let drops = &self.exchange.env().shared.drops;
+                drops.report(Direction::Outbound, method, DropReason::BadParams, &problem);
+                Delivery::DONE
+            }
+        }
+    }
+
+    /// The value of this type that was given to [`Server::state`](crate::Server::state).
+    ///
+    /// A [`State`] parameter is better where one is possible, because it is checked at start-up.
+    ///
+    /// # Errors
+    /// If the server has no such value.
+    pub fn state<T: Send + Sync + 'static>(&self) -> Result<State<T>, Error> {
+        self.exchange.env().shared.states.get().ok_or_else(|| {
+            Error::setup(format!(
+                "no `{}` was given to `Server::state`",
+                std::any::type_name::<T>()
+            ))
+        })
+    }
+
+    /// The id that the client gave the request.
+    pub fn request_id(&self) -> &RequestId {
+        &self.exchange.id
+    }
+
+    /// The revision of the protocol that the request uses.
+    pub fn revision(&self) -> Revision {
+        self.exchange.terms.revision
+    }
+
+    /// The request's `_meta`, such as `traceparent`. The keys that carry the revision, the log
+    /// level and the client's identity and capabilities are left out.
+    pub fn meta(&self) -> &Map<String, Value> {
+        &self.exchange.terms.meta
+    }
+
+    /// The name and version that the client gives itself.
+    pub fn client_info(&self) -> Option<&Implementation> {
+        self.exchange.terms.peer.info.as_ref()
+    }
+
+    /// The capabilities that the client declared, as it sent them.
+    pub fn client_capabilities(&self) -> &Map<String, Value> {
+        &self.exchange.terms.peer.capabilities
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Context").field("handler", &self.exchange.name))
+            .field("request_id", self.request_id())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,142 @@
+//! Logging: the methods of `Context`, and their way to the client and to `tracing`.
+
+use std::cell::Cell;
+use std::fmt::{Display, Write};
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{Context, Delivery, Exchange, Urgency};
+use crate::Level;
+use crate::wire::notice;
+
+/// Expands `$macro` for the `tracing` level that stands for ours, which must be a constant there.
+macro_rules! at_level {
+    ($level:expr, $macro:ident!($($argument:tt)*)) => {
+        match $level {
+            Level::Debug => tracing::$macro!(target: "mcp::log", tracing::Level::DEBUG, $($argument)*),
+            Level::Info | Level::Notice => tracing::$macro!(target: "mcp::log", tracing::Level::INFO, $($argument)*),
+            Level::Warning => tracing::$macro!(target: "mcp::log", tracing::Level::WARN, $($argument)*),
+            _ => tracing::$macro!(target: "mcp::log", tracing::Level::ERROR, $($argument)*),
+        }
+    };
+}
+
+#[inline]
+fn is_traced(level: Level) -> bool {
+    at_level!(level, event_enabled!(logger, message))
+}
+
+pub(super) fn trace_log(level: Level, logger: &str, message: &dyn Display) {
+    at_level!(level, event!(logger, "{message}"));
+}
+
+macro_rules! log_methods {
+    ($($(#[$doc:meta])* $method:ident: $level:ident,)*) => {$(
+        $(#[$doc])*
+        #[inline]
+        pub fn $method(&self, message: impl Display) -> Delivery {
+            if self.is_heard(Level::$level) { self.log_text(Level::$level, &message) } else { Delivery::DONE }
+        }
+    )*};
+}
+
+impl Context {
+    log_methods! {
+        /// Logs detail for whoever is debugging.
+        debug: Debug,
+        /// Logs what is being done. As at every level, `message` is formatted only if the client or
+        /// a `tracing` subscriber wants it.
+        info: Info,
+        /// Logs a normal event that is worth attention.
+        notice: Notice,
+        /// Logs that something was skipped or looks wrong, and that the work goes on.
+        warning: Warning,
+        /// Logs that something failed. This does not fail the call; returning `Err` does.
+        error: Error,
+    }
+
+    /// Logs structured data at any level. Fields that are named like credentials are masked.
+    pub fn log(&self, level: Level, data: &(impl Serialize + ?Sized)) -> Delivery {
+        if !self.is_heard(level) {
+            return Delivery::DONE;
+        }
+        self.log_value(level, loggable(data))
+    }
+
+    /// A context whose logs carry this name instead of the handler's.
+    pub fn logger(&self, name: impl Display) -> Self {
+        self.narrowed(|scope| scope.logger = Some(name.to_string().into()))
+    }
+
+    fn logger_name(&self) -> &str {
+        self.scope.as_ref().and_then(|scope| scope.logger.as_deref()).unwrap_or(&self.exchange.name)
+    }
+
+    #[inline]
+    fn is_heard(&self, level: Level) -> bool {
+        self.exchange.wants_log(level) || is_traced(level)
+    }
+
+    fn log_text(&self, level: Level, message: &dyn Display) -> Delivery {
+        const LONGEST_KEPT: usize = 64 << 10;
+        thread_local!(static TEXT: Cell<String> = const { Cell::new(String::new()) });
+        let mut text = TEXT.try_with(Cell::take).unwrap_or_default();
+        text.clear();
+        // What a failing `Display` wrote before it failed is still worth having.
+        let _ = write!(text, "{message}");
+        self.exchange.mask().text(&mut text);
+        trace_log(level, self.logger_name(), &text);
+        let delivery = self.exchange.log(level, self.logger_name(), text.as_str());
+        if text.capacity() <= LONGEST_KEPT {
+            let _ = TEXT.try_with(|slot| slot.set(text));
+        }
+        delivery
+    }
+
+    fn log_value(&self, level: Level, mut data: Value) -> Delivery {
+        self.exchange.mask().value(&mut data);
+        trace_value(level, self.logger_name(), &data);
+        self.exchange.log(level, self.logger_name(), &data)
+    }
+}
+
+pub(crate) fn loggable(data: &(impl Serialize + ?Sized)) -> Value {
+    serde_json::to_value(data).unwrap_or_else(|error| format!("(not JSON: {error})").into())
+}
+
+pub(crate) fn trace_value(level: Level, logger: &str, data: &Value) {
+    match data {
+        Value::String(text) => trace_log(level, logger, text),
+        other => trace_log(level, logger, other),
+    }
+}
+
+impl Urgency {
+    pub fn of(level: Level) -> Self {
+        if level >= Level::Warning { Self::Important } else { Self::Ordinary }
+    }
+}
+
+impl Exchange {
+    #[inline]
+    pub(super) fn wants_log(&self, level: Level) -> bool {
+        self.log_threshold().is_some_and(|least| level >= least)
+    }
+
+    /// Sends data that has been masked, if the client wants its level.
+    pub(super) fn log(
+        self: &Arc<Self>,
+        level: Level,
+        logger: &str,
+        data: &(impl Serialize + ?Sized),
+    ) -> Delivery {
+        if !self.wants_log(level) {
+            return Delivery::DONE;
+        }
+        self.emit(notice::LOG, Urgency::of(level), &|out| {
+            notice::write_log(out, level, logger, data)
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! Keeps secrets out of logs and error texts.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde_json::Value;
+
+use crate::sync::RwLock;
+
+const MASK: &str = "[redacted]";
+
+/// The values given to `Server::redact`.
+#[derive(Default)]
+pub(crate) struct Secrets {
+    /// Spares every log a lock in servers that have none.
+    any: AtomicBool,
+    /// Longest first, so that a secret which contains another goes whole.
+    values: RwLock<Vec<String>>,
+}
+
+impl Secrets {
+    pub fn add(&self, secret: &str) {
+        // A secret that was read from a file ends in a line break that its uses lack.
+        let secret = secret.trim();
+        if secret.is_empty() {
+            return;
+        }
+        let mut values = self.values.write();
+        // `{:?}` and JSON escape quotes and backslashes.
+        values.extend([secret.to_owned(), secret.replace('\\', "\\\\").replace('"', "\\\"")]);
+        values.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
+        values.dedup();
+        self.any.store(true, Ordering::Release);
+    }
+
+    /// A mask for these and for the bearer token of one request.
+    pub fn with<'a>(&'a self, token: Option<&'a str>) -> Mask<'a> {
+        Mask { secrets: self, token }
+    }
+}
+
+pub(crate) struct Mask<'a> {
+    secrets: &'a Secrets,
+    token: Option<&'a str>,
+}
+
+impl Mask<'_> {
+    pub fn text(&self, text: &mut String) {
+        let mut hide = |secret: &str| {
+            if text.contains(secret) {
+                *text = text.replace(secret, MASK);
+            }
+        };
+        self.token.into_iter().for_each(&mut hide);
+        if self.secrets.any.load(Ordering::Acquire) {
+            self.secrets.values.read().iter().for_each(|secret| hide(secret));
+        }
+    }
+
+    pub fn value(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => self.text(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
+            Value::Object(members) => {
+                for (mut key, mut member) in std::mem::take(members) {
+                    if names_a_credential(&key) && !member.is_null() && !member.is_boolean() {
+                        member = MASK.into();
+                    }
+                    self.text(&mut key);
+                    self.value(&mut member);
+                    members.insert(key, member);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Goes by the end of the name, so `access_token` is one and `token_count` is not.
+fn names_a_credential(key: &str) -> bool {
+    const ENDINGS: [&str; 13] = [
+        "password",
+        "passwd",
+        "passphrase",
+        "secret",
+        "token",
+        "apikey",
+        "accesskey",
+        "secretkey",
+        "privatekey",
+        "authorization",
+        "cookie",
+        "credential",
+        "credentials",
+    ];
+    let key = key.replace(['_', '-', '.', ' '], "").to_ascii_lowercase();
+    ENDINGS.iter().any(|ending| key.ends_with(ending))
+}

@@ -1,0 +1,37 @@
+//! One request's life: its ordered path to the client, its progress and logs, and its end.
+
+mod context;
+mod delivery;
+mod drive;
+mod drops;
+mod environment;
+mod exchange;
+mod forward;
+mod log;
+mod mask;
+mod meter;
+mod outbox;
+mod progress;
+mod receivers;
+mod serial;
+mod session;
+mod signal;
+mod state;
+
+pub use context::Context;
+pub use delivery::{Delivering, Delivery};
+pub(crate) use drive::{Ending, Work, is_inside_handler, on_blocking_thread};
+pub(crate) use drops::DropLog;
+pub use drops::{Direction, DropReason, Dropped, Drops};
+pub(crate) use environment::{Environment, Limits, Shared};
+pub(crate) use exchange::{Exchange, Working};
+pub use forward::TracingLayer;
+pub(crate) use forward::attach;
+pub(crate) use log::{loggable, trace_value};
+pub(crate) use outbox::{Outbox, Refused, Responder, Urgency, with_buffer};
+pub use progress::{Amount, Total, Track};
+pub(crate) use receivers::Receivers;
+pub(crate) use serial::Serial;
+pub(crate) use session::Session;
+pub(crate) use signal::{BoxFuture, Flag, race, share_worker, until};
+pub use state::State;

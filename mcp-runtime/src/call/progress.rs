@@ -1,0 +1,310 @@
+//! Reporting progress: the methods of `Context`, and their way onto the request's path.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::exchange::Path;
+use super::meter::{Report, Verdict};
+use super::{Context, Delivery, DropReason, Exchange, Urgency, race, with_buffer};
+use crate::wire::notice;
+
+mod sealed {
+    pub trait Amount: Copy {
+        fn to_f64(self) -> f64;
+    }
+
+    pub trait Total: Copy {
+        fn to_total(self) -> Option<f64>;
+    }
+}
+
+/// An amount of progress: any primitive number.
+#[diagnostic::on_unimplemented(message = "progress is a primitive number, and `{Self}` is none")]
+pub trait Amount: sealed::Amount {}
+
+/// The total of some progress: any primitive number, or an `Option<u64>` if it may be unknown.
+#[diagnostic::on_unimplemented(
+    message = "a total is a primitive number, `None` or an `Option<u64>`, and `{Self}` is none of them"
+)]
+pub trait Total: sealed::Total {}
+
+macro_rules! numbers {
+    ($($number:ty)*) => {$(
+        impl Amount for $number {}
+        impl sealed::Amount for $number {
+            #[inline]
+            fn to_f64(self) -> f64 {
+                self as f64
+            }
+        }
+        impl Total for $number {}
+        impl sealed::Total for $number {
+            #[inline]
+            fn to_total(self) -> Option<f64> {
+                Some(self as f64)
+            }
+        }
+    )*};
+}
+
+numbers!(u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize f32 f64);
+
+// A second `Option` here would leave the type of a bare `None` unknown.
+impl Total for Option<u64> {}
+impl sealed::Total for Option<u64> {
+    fn to_total(self) -> Option<f64> {
+        self.map(|total| total as f64)
+    }
+}
+
+/// A named stretch of the scale from 0 to 100.
+#[derive(Clone)]
+pub(super) struct Phase {
+    name: Arc<str>,
+    start: f64,
+    end: f64,
+}
+
+impl Phase {
+    /// Where a share of this phase lies. NaN stays NaN, to be refused later.
+    fn at(&self, share: f64) -> f64 {
+        if share >= 1.0 {
+            self.end
+        } else {
+            self.start + (self.end - self.start) * share.clamp(0.0, 1.0)
+        }
+    }
+
+    fn share(done: f64, total: Option<f64>) -> f64 {
+        match total {
+            _ if !done.is_finite() || total.is_some_and(|total| !total.is_finite()) => f64::NAN,
+            Some(total) if total > 0.0 => done / total,
+            Some(_) => 1.0,
+            // Without a total the phase fills ever more slowly: half at 100, and never quite.
+            None => done.max(0.0) / (done.max(0.0) + 100.0),
+        }
+    }
+}
+
+impl Context {
+    /// Reports how far the work is. `total` may be `None`.
+    ///
+    /// Report as often as is convenient. The first report, each advance of 5% and the total go at
+    /// once; smaller steps are merged, and the latest goes within a second or before the result.
+    /// A report that is not finite or does not rise is dropped and counted. Nothing is sent unless
+    /// the client asked for progress.
+    #[inline]
+    pub fn report_progress(&self, done: impl Amount, total: impl Total) -> Delivery {
+        if self.exchange.wants_progress.load(Relaxed) {
+            self.report(done.to_f64(), total.to_total(), None);
+        }
+        Delivery::DONE
+    }
+
+    /// Reports how far the work is, and what is being done.
+    #[inline]
+    pub fn report_progress_with(
+        &self,
+        done: impl Amount,
+        total: impl Total,
+        message: impl Display,
+    ) -> Delivery {
+        if self.exchange.wants_progress.load(Relaxed) {
+            self.report(done.to_f64(), total.to_total(), Some(message.to_string()));
+        }
+        Delivery::DONE
+    }
+
+    fn report(&self, done: f64, total: Option<f64>, mut message: Option<String>) {
+        message.iter_mut().for_each(|text| self.exchange.mask().text(text));
+        let message = message.map(Arc::from);
+        let outcome = match self.scope.as_ref().and_then(|scope| scope.phase.as_ref()) {
+            None => self.exchange.report(Report { done, total, message }, false),
+            Some(phase) => {
+                let share = Phase::share(done, total);
+                let message = message.or_else(|| Some(phase.name.clone()));
+                // One phase begins where the last one ended, and that is no mistake of the handler's.
+                let may_repeat = share <= 0.0 || share > 1.0;
+                self.exchange.report(
+                    Report { done: phase.at(share), total: Some(100.0), message },
+                    may_repeat,
+                )
+            }
+        };
+        if let Err(reason) = outcome {
+            self.exchange.env().shared.drops.outbound(notice::PROGRESS, reason);
+        }
+    }
+
+    /// Iterates, and reports each item once it is finished, which is when the next is asked for.
+    /// The total is known if the iterator knows its exact length.
+    ///
+    /// ```
+    /// # let ctx = mcp::Context::detached();
+    /// for name in ctx.track(["a.txt", "b.txt"]) {
+    ///     ctx.info(format_args!("Reading {name}"));
+    /// }
+    /// ```
+    pub fn track<I: IntoIterator>(&self, items: I) -> Track<I::IntoIter> {
+        let items = items.into_iter();
+        let (least, most) = items.size_hint();
+        let total = most.filter(|most| *most == least).map(|total| total as u64);
+        Track { ctx: self.clone(), items, total, finished: 0, is_lent: false }
+    }
+
+    /// A context whose reports fill a part of the scale from 0 to 100. Phases nest.
+    ///
+    /// The name is logged at `info`, and is the message of the phase's reports.
+    ///
+    /// ```
+    /// # let ctx = mcp::Context::detached();
+    /// let parsing = ctx.phase("Parsing", 25..50);
+    /// parsing.report_progress(1, 5); // 30 of 100
+    /// ```
+    pub fn phase(&self, name: impl Display, range: Range<impl Amount>) -> Self {
+        self.enter_phase(name.to_string(), range.start.to_f64(), range.end.to_f64())
+    }
+
+    fn enter_phase(&self, mut name: String, start: f64, end: f64) -> Self {
+        self.exchange.mask().text(&mut name);
+        self.info(&name);
+        self.narrowed(|scope| {
+            let whole =
+                scope.phase.take().unwrap_or(Phase { name: "".into(), start: 0.0, end: 100.0 });
+            let at = |percent: f64| {
+                whole.start + (whole.end - whole.start) * percent.clamp(0.0, 100.0) / 100.0
+            };
+            scope.phase = Some(Phase { name: name.into(), start: at(start), end: at(end) });
+        })
+    }
+
+    /// Awaits `work`, and repeats the latest progress every `period` meanwhile, so that a client
+    /// whose timeout is reset by progress keeps waiting.
+    ///
+    /// Each beat adds a negligible step, because progress must rise. Beats never reach the total,
+    /// so none are sent once it has been reported.
+    pub async fn heartbeat<F: IntoFuture>(&self, period: Duration, work: F) -> F::Output {
+        let mut work = std::pin::pin!(work.into_future());
+        loop {
+            let pause = tokio::time::sleep(period.max(Duration::from_millis(1)));
+            match race(&mut work, pause).await {
+                Some(output) => return output,
+                None => self.exchange.beat(),
+            }
+        }
+    }
+}
+
+/// The iterator of [`Context::track`].
+#[derive(Debug)]
+#[must_use = "iterators report nothing unless they are consumed"]
+pub struct Track<I> {
+    ctx: Context,
+    items: I,
+    total: Option<u64>,
+    finished: u64,
+    /// An item has been handed out and not yet reported.
+    is_lent: bool,
+}
+
+impl<I: Iterator> Iterator for Track<I> {
+    type Item = I::Item;
+
+    fn next(&mut self) -> Option<I::Item> {
+        if self.is_lent {
+            self.finished += 1;
+            self.ctx.report_progress(self.finished, self.total);
+        }
+        let item = self.items.next();
+        self.is_lent = item.is_some();
+        item
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.items.size_hint()
+    }
+}
+
+impl Exchange {
+    fn report(self: &Arc<Self>, report: Report, may_repeat: bool) -> Result<(), DropReason> {
+        let limits = &self.env().limits;
+        let mut path = self.path.lock();
+        if !path.is_open() {
+            return Err(DropReason::RequestEnded);
+        }
+        let meter = path.meter.get_or_insert_default();
+        if may_repeat && meter.latest() == Some(report.done) {
+            return Ok(());
+        }
+        let due = match meter.offer(report, limits.progress_step, limits.progress_interval) {
+            Verdict::Illegal => return Err(DropReason::IllegalProgress),
+            Verdict::SendAt(due) => due,
+            Verdict::Send if self.flush_progress(&mut path, Urgency::Ordinary) => {
+                Instant::now() + limits.progress_interval
+            }
+            Verdict::Send | Verdict::Merged => return Ok(()),
+        };
+        if !std::mem::replace(&mut path.meter.get_or_insert_default().has_timer, true) {
+            drop(path);
+            self.flush_at(due);
+        }
+        Ok(())
+    }
+
+    fn flush_at(self: &Arc<Self>, mut due: Instant) {
+        let exchange = Arc::downgrade(self);
+        self.env().spawn(async move {
+            loop {
+                tokio::time::sleep_until(due).await;
+                let Some(exchange) = exchange.upgrade() else { return };
+                let mut path = exchange.path.lock();
+                let is_held =
+                    path.is_open() && exchange.flush_progress(&mut path, Urgency::Ordinary);
+                path.meter.get_or_insert_default().has_timer = is_held;
+                if !is_held {
+                    return;
+                }
+                due = Instant::now()
+                    + exchange.env().limits.progress_interval.max(Duration::from_millis(10));
+            }
+        });
+    }
+
+    /// Sends the report that is held back. Returns whether it still is, for lack of room.
+    pub(super) fn flush_progress(&self, path: &mut Path, urgency: Urgency) -> bool {
+        let Some(mut meter) = path.meter.take() else { return false };
+        let is_held = meter.flush(|report| self.push_progress(path, report, urgency));
+        path.meter = Some(meter);
+        is_held
+    }
+
+    fn beat(&self) {
+        let mut path = self.path.lock();
+        if self.wants_progress.load(Relaxed) && path.is_open() {
+            let mut meter = path.meter.take().unwrap_or_default();
+            meter.beat(|report| self.push_progress(&path, report, Urgency::Ordinary));
+            path.meter = Some(meter);
+        }
+    }
+
+    /// Returns `false` if the report should be tried again later.
+    fn push_progress(&self, path: &Path, report: &Report, urgency: Urgency) -> bool {
+        let Some(token) = self.terms.progress_token() else { return true };
+        with_buffer(|out| {
+            let amounts = (report.done, report.total);
+            notice::write_progress(
+                out,
+                self.terms.revision,
+                token,
+                amounts,
+                report.message.as_deref(),
+            );
+            path.push(out, urgency) != Err(DropReason::QueueFull)
+        })
+    }
+}

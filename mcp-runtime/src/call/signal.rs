@@ -1,0 +1,95 @@
+//! Small ways to wait.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::task::Poll;
+
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::sync::Notify;
+
+pub(crate) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
+/// Waits until `holds`, which is looked at again whenever `changed` wakes its waiters.
+pub(crate) async fn until(changed: &Notify, mut holds: impl FnMut() -> bool) {
+    loop {
+        let notified = changed.notified();
+        if holds() {
+            return;
+        }
+        notified.await;
+    }
+}
+
+/// Something that happens once.
+#[derive(Debug, Default)]
+pub(crate) struct Flag {
+    raised: AtomicBool,
+    changed: Notify,
+}
+
+impl Flag {
+    pub fn raise(&self) {
+        self.raised.store(true, SeqCst);
+        self.changed.notify_waiters();
+    }
+
+    #[inline]
+    pub fn is_raised(&self) -> bool {
+        self.raised.load(SeqCst)
+    }
+
+    pub async fn raised(&self) {
+        until(&self.changed, || self.is_raised()).await;
+    }
+}
+
+/// A count of work under way.
+#[derive(Debug, Default)]
+pub(crate) struct Gauge {
+    count: AtomicUsize,
+    emptied: Notify,
+}
+
+impl Gauge {
+    pub fn enter(&self) {
+        self.count.fetch_add(1, SeqCst);
+    }
+
+    pub fn leave(&self) {
+        if self.count.fetch_sub(1, SeqCst) == 1 {
+            self.emptied.notify_waiters();
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.count.load(SeqCst)
+    }
+
+    pub async fn emptied(&self) {
+        until(&self.emptied, || self.count() == 0).await;
+    }
+}
+
+/// The output of `work`, or `None` if `interruption` comes first.
+pub(crate) async fn race<T>(work: impl Future<Output = T>, interruption: impl Future) -> Option<T> {
+    let (mut work, mut interruption) = (pin!(work), pin!(interruption));
+    poll_fn(|cx| match work.as_mut().poll(cx) {
+        Poll::Ready(output) => Poll::Ready(Some(output)),
+        Poll::Pending => interruption.as_mut().poll(cx).map(|_| None),
+    })
+    .await
+}
+
+/// Lets another worker run the task that was just woken or spawned here.
+///
+/// tokio keeps that task in a slot that only this worker runs, which is never while a handler
+/// computes. Spawning an empty task pushes it out of the slot and wakes a worker to steal it.
+pub(crate) fn share_worker() {
+    if tokio::task::try_id().is_some()
+        && let Ok(runtime) = Handle::try_current()
+        && runtime.runtime_flavor() == RuntimeFlavor::MultiThread
+    {
+        runtime.spawn(async {});
+    }
+}

@@ -1,0 +1,141 @@
+//! Reading a peer's JSON, and writing our own.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Serialize;
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+
+pub(crate) type Object = serde_json::Map<String, Value>;
+
+/// The deepest nesting that serde_json reads.
+pub(crate) const MAX_DEPTH: usize = 128;
+
+/// A JSON value from a peer.
+///
+/// `Value`'s own parser reads the string under one private key of serde_json as JSON again, with a
+/// fresh depth limit, so a peer could overflow the stack with it. This type refuses that key.
+pub(crate) struct Foreign(pub Value);
+
+const RAW_VALUE_KEY: &str = "$serde_json::private::RawValue";
+/// How a float arrives when another crate has turned on `arbitrary_precision`.
+const NUMBER_KEY: &str = "$serde_json::private::Number";
+
+impl<'de> Deserialize<'de> for Foreign {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ForeignVisitor).map(Foreign)
+    }
+}
+
+struct ForeignVisitor;
+
+macro_rules! visit_scalars {
+    ($($method:ident: $type:ty),*) => {$(
+        fn $method<E>(self, value: $type) -> Result<Value, E> {
+            Ok(value.into())
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for ForeignVisitor {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any JSON value")
+    }
+
+    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Value, A::Error> {
+        let mut items = Vec::new();
+        while let Some(Foreign(item)) = seq.next_element()? {
+            items.push(item);
+        }
+        Ok(Value::Array(items))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
+        let mut object = Object::new();
+        while let Some(key) = map.next_key::<String>()? {
+            match key.as_str() {
+                RAW_VALUE_KEY => return Err(de::Error::custom(format!("`{key}` is reserved"))),
+                NUMBER_KEY => {
+                    let digits: String = map.next_value()?;
+                    return digits.parse().map(Value::Number).map_err(de::Error::custom);
+                }
+                _ => object.insert(key, map.next_value::<Foreign>()?.0),
+            };
+        }
+        Ok(Value::Object(object))
+    }
+}
+
+/// A string that borrows from the input unless it holds an escape.
+pub(crate) struct Text<'a>(pub Cow<'a, str>);
+
+impl<'de> Deserialize<'de> for Text<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct TextVisitor;
+        impl<'de> Visitor<'de> for TextVisitor {
+            type Value = Cow<'de, str>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a string")
+            }
+
+            fn visit_borrowed_str<E>(self, text: &'de str) -> Result<Self::Value, E> {
+                Ok(text.into())
+            }
+
+            fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+                Ok(text.to_owned().into())
+            }
+        }
+        deserializer.deserialize_str(TextVisitor).map(Text)
+    }
+}
+
+pub(crate) fn parse(text: &str) -> serde_json::Result<Value> {
+    serde_json::from_str(text).map(|Foreign(value)| value)
+}
+
+/// Appends one of our own values, none of which can fail to serialize.
+pub(crate) fn write(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
+    serde_json::to_writer(out, value).expect("strings, numbers and JSON values always serialize");
+}
+
+/// The members of a `json!({..})`, or none if it is no object.
+pub(crate) fn object(value: Value) -> Object {
+    match value {
+        Value::Object(object) => object,
+        _ => Object::new(),
+    }
+}
+
+/// The object under a key, made if need be.
+pub(crate) fn object_at<'a>(parent: &'a mut Object, key: &str) -> &'a mut Object {
+    let child = parent.entry(key).or_insert(Value::Null);
+    if !child.is_object() {
+        *child = Object::new().into();
+    }
+    child.as_object_mut().expect("it was just made an object")
+}
+
+/// The items of a list, or none if it is no list.
+pub(crate) fn items(value: Option<&Value>) -> &[Value] {
+    value.and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+/// The start of a peer's text, short enough to quote in a message.
+pub(crate) fn excerpt(text: &str) -> Cow<'_, str> {
+    const LONGEST: usize = 130;
+    match text.char_indices().nth(LONGEST) {
+        Some((end, _)) => format!("{}…", &text[..end]).into(),
+        None => text.into(),
+    }
+}

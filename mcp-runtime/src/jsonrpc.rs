@@ -1,0 +1,356 @@
+//! JSON-RPC messages, each parsed in one pass.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::{Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
+use serde_json::{Number, Value};
+
+use crate::error::{Error, code};
+use crate::json::{self, Foreign, Object, Text};
+
+/// The id of a request: an integer or a string, as its sender chose.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct RequestId(Id);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Id {
+    Number(Number),
+    Text(Box<str>),
+}
+
+impl RequestId {
+    pub(crate) fn number(number: u64) -> Self {
+        Self(Id::Number(number.into()))
+    }
+
+    pub(crate) fn from_json(value: Value) -> Option<Self> {
+        match value {
+            Value::Number(number) if number.as_f64().is_some_and(|n| n.fract() == 0.0) => {
+                Some(Self(Id::Number(number)))
+            }
+            Value::String(text) => Some(Self(Id::Text(text.into()))),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn as_u64(&self) -> Option<u64> {
+        match &self.0 {
+            Id::Number(number) => number.as_u64(),
+            Id::Text(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for RequestId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Id::Number(number) => number.fmt(f),
+            Id::Text(text) => text.fmt(f),
+        }
+    }
+}
+
+impl Serialize for RequestId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.0 {
+            Id::Number(number) => number.serialize(serializer),
+            Id::Text(text) => text.serialize(serializer),
+        }
+    }
+}
+
+pub(crate) enum Message<'a> {
+    Request(Request<'a>),
+    /// `params` is an error if they are no object.
+    Notification {
+        method: Cow<'a, str>,
+        params: Result<Params<'a>, Error>,
+    },
+    Response {
+        id: Option<RequestId>,
+        outcome: Result<Value, Error>,
+    },
+    /// Not JSON-RPC. The id is there if this was recognizably a request.
+    Malformed {
+        id: Option<RequestId>,
+        error: Error,
+    },
+}
+
+pub(crate) struct Request<'a> {
+    pub id: RequestId,
+    pub method: Cow<'a, str>,
+    pub params: Params<'a>,
+}
+
+/// The members of `params`. Those of `_meta` stay text, since most are the same in every request.
+#[derive(Default)]
+pub(crate) struct Params<'a> {
+    pub meta: Vec<(Cow<'a, str>, &'a RawValue)>,
+    members: Vec<(Cow<'a, str>, Value)>,
+}
+
+impl Params<'_> {
+    /// A member, unless it is absent or `null`. Of two with one name the last counts, as in
+    /// JavaScript and Python, so that a gateway and this server read the same request.
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        let (_, value) = self.members.iter().rfind(|(key, _)| key == name)?;
+        (!value.is_null()).then_some(value)
+    }
+
+    pub fn take(&mut self, name: &str) -> Option<Value> {
+        let (_, value) = self.members.iter_mut().rfind(|(key, _)| key == name)?;
+        (!value.is_null()).then(|| value.take())
+    }
+
+    pub fn text(&self, name: &str) -> Result<&str, Error> {
+        (self.get(name).and_then(Value::as_str))
+            .ok_or_else(|| Error::invalid_params(format!("`{name}` must be a string")))
+    }
+
+    pub fn into_object(self) -> Object {
+        let mut object: Object = self.members.into_iter().map(|(k, v)| (k.into(), v)).collect();
+        for (key, raw) in self.meta {
+            if let Ok(value) = json::parse(raw.get()) {
+                json::object_at(&mut object, "_meta").insert(key.into(), value);
+            }
+        }
+        object
+    }
+}
+
+/// The messages of a batch, or `None` if this is not a JSON array.
+pub(crate) fn split_batch(bytes: &[u8]) -> Option<Vec<&RawValue>> {
+    bytes.trim_ascii_start().starts_with(b"[").then(|| serde_json::from_slice(bytes).ok())?
+}
+
+impl<'a> Message<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Self {
+        let text = match std::str::from_utf8(bytes) {
+            Ok(text) => text,
+            Err(error) => {
+                let error = Error::coded(code::PARSE_ERROR, format!("not UTF-8: {error}"));
+                return Self::refused(bytes, error);
+            }
+        };
+        match serde_json::from_str::<Members<Envelope>>(text) {
+            Ok(Members(envelope)) => envelope.into_message(),
+            Err(error) => Self::unreadable(bytes, &error),
+        }
+    }
+
+    /// A message that cannot be read, or only its start, with whatever id can be made out.
+    pub fn refused(bytes: &[u8], error: Error) -> Self {
+        let (outline, _) = Outline::of(bytes);
+        let id = outline.method.and(outline.id).and_then(RequestId::from_json);
+        Self::Malformed { id, error }
+    }
+
+    fn unreadable(bytes: &[u8], cause: &serde_json::Error) -> Self {
+        let (outline, complete) = Outline::of(bytes);
+        let text = cause.to_string();
+        let text = json::excerpt(&text);
+        let error = if !cause.is_data() || serde_json::from_slice::<IgnoredAny>(bytes).is_err() {
+            Error::coded(code::PARSE_ERROR, format!("not JSON, or nested too deeply: {text}"))
+        } else if outline.method.as_ref().is_some_and(Value::is_string) {
+            Error::invalid_params(format!("unreadable params: {text}"))
+        } else {
+            Error::coded(code::INVALID_REQUEST, format!("not a JSON-RPC message: {text}"))
+        };
+        match outline {
+            Outline { method: Some(Value::String(method)), id: None, .. } if complete => {
+                Self::Notification { method: method.into(), params: Err(error) }
+            }
+            Outline { method: None, id, answers: true } if complete => {
+                let outcome = Err(Error::protocol(error));
+                Self::Response { id: id.and_then(RequestId::from_json), outcome }
+            }
+            _ => Self::refused(bytes, error),
+        }
+    }
+}
+
+/// A type that is filled from an object's members, one at a time.
+trait FromMembers<'de>: Default {
+    fn member<A: MapAccess<'de>>(
+        &mut self,
+        key: Cow<'de, str>,
+        map: &mut A,
+    ) -> Result<(), A::Error>;
+}
+
+struct Members<T>(T);
+
+impl<'de, T: FromMembers<'de>> Deserialize<'de> for Members<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut target = T::default();
+        Fill(&mut target, PhantomData).deserialize(deserializer)?;
+        Ok(Self(target))
+    }
+}
+
+/// Fills its target in place, so that what was read before an error is kept.
+struct Fill<'t, 'de, T>(&'t mut T, PhantomData<&'de ()>);
+
+impl<'de, T: FromMembers<'de>> DeserializeSeed<'de> for Fill<'_, 'de, T> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_map(self)
+    }
+}
+
+impl<'de, T: FromMembers<'de>> Visitor<'de> for Fill<'_, 'de, T> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        while let Some(Text(key)) = map.next_key()? {
+            self.0.member(key, &mut map)?;
+        }
+        Ok(())
+    }
+}
+
+/// Reads an object, where `null` means an empty one.
+fn members<'de, T: FromMembers<'de>, A: MapAccess<'de>>(map: &mut A) -> Result<T, A::Error> {
+    Ok(map.next_value::<Option<Members<T>>>()?.map(|members| members.0).unwrap_or_default())
+}
+
+#[derive(Default)]
+struct Envelope<'a> {
+    is_version_2: bool,
+    id: Option<Value>,
+    method: Option<Cow<'a, str>>,
+    params: Params<'a>,
+    result: Option<Value>,
+    error: Option<Value>,
+}
+
+impl<'de> FromMembers<'de> for Envelope<'de> {
+    fn member<A: MapAccess<'de>>(
+        &mut self,
+        key: Cow<'de, str>,
+        map: &mut A,
+    ) -> Result<(), A::Error> {
+        let value = |map: &mut A| map.next_value().map(|Foreign(value)| Some(value));
+        match &*key {
+            "jsonrpc" => self.is_version_2 = map.next_value::<&RawValue>()?.get() == "\"2.0\"",
+            "id" => self.id = value(map)?,
+            "method" => self.method = Some(map.next_value::<Text>()?.0),
+            "params" => self.params = members(map)?,
+            "result" => self.result = value(map)?,
+            "error" => self.error = value(map)?.filter(|error| !error.is_null()),
+            _ => drop(value(map)?),
+        }
+        Ok(())
+    }
+}
+
+impl<'de> FromMembers<'de> for Params<'de> {
+    fn member<A: MapAccess<'de>>(
+        &mut self,
+        key: Cow<'de, str>,
+        map: &mut A,
+    ) -> Result<(), A::Error> {
+        match &*key {
+            "_meta" => self.meta = members(map)?,
+            _ => self.members.push((key, map.next_value::<Foreign>()?.0)),
+        }
+        Ok(())
+    }
+}
+
+impl<'de> FromMembers<'de> for Vec<(Cow<'de, str>, &'de RawValue)> {
+    fn member<A: MapAccess<'de>>(
+        &mut self,
+        key: Cow<'de, str>,
+        map: &mut A,
+    ) -> Result<(), A::Error> {
+        self.push((key, map.next_value()?));
+        Ok(())
+    }
+}
+
+impl<'a> Envelope<'a> {
+    fn into_message(self) -> Message<'a> {
+        let has_id = self.id.is_some();
+        let id = self.id.and_then(RequestId::from_json);
+        let invalid =
+            |id, why| Message::Malformed { id, error: Error::coded(code::INVALID_REQUEST, why) };
+        let Some(method) = self.method else {
+            return match (self.error, self.result) {
+                (Some(error), _) => Message::Response { id, outcome: Err(Error::received(error)) },
+                (None, Some(result)) => Message::Response { id, outcome: Ok(result) },
+                (None, None) => invalid(id, "a message needs a `method`, a `result` or an `error`"),
+            };
+        };
+        match id {
+            id if !self.is_version_2 => invalid(id, "`jsonrpc` must be \"2.0\""),
+            Some(id) => Message::Request(Request { id, method, params: self.params }),
+            None if has_id => invalid(None, "`id` must be a string or an integer"),
+            None => Message::Notification { method, params: Ok(self.params) },
+        }
+    }
+}
+
+/// What can be made out of a message that does not parse.
+#[derive(Default)]
+struct Outline {
+    id: Option<Value>,
+    /// Of any type, since a request with a bad method still has an id to be answered under.
+    method: Option<Value>,
+    answers: bool,
+}
+
+impl Outline {
+    /// Also tells whether the whole object could be walked.
+    fn of(bytes: &[u8]) -> (Self, bool) {
+        let mut outline = Self::default();
+        let mut parser = serde_json::Deserializer::from_slice(bytes);
+        let walked = Fill(&mut outline, PhantomData).deserialize(&mut parser);
+        (outline, walked.and_then(|()| parser.end()).is_ok())
+    }
+}
+
+impl<'de> FromMembers<'de> for Outline {
+    fn member<A: MapAccess<'de>>(
+        &mut self,
+        key: Cow<'de, str>,
+        map: &mut A,
+    ) -> Result<(), A::Error> {
+        self.answers |= key == "result" || key == "error";
+        match &*key {
+            "id" => self.id = Some(map.next_value::<Foreign>()?.0),
+            "method" => self.method = Some(map.next_value::<Foreign>()?.0),
+            _ => drop(map.next_value::<IgnoredAny>()?),
+        }
+        Ok(())
+    }
+}
+
+/// Appends a notification, or with an id a request.
+pub(crate) fn write_call(out: &mut Vec<u8>, id: Option<u64>, method: &str, params: &Object) {
+    out.extend_from_slice(br#"{"jsonrpc":"2.0","#);
+    if let Some(id) = id {
+        out.extend_from_slice(format!("\"id\":{id},").as_bytes());
+    }
+    out.extend_from_slice(br#""method":"#);
+    json::write(out, method);
+    out.extend_from_slice(br#","params":"#);
+    json::write(out, params);
+    out.push(b'}');
+}
+
+pub(crate) fn encode_call(id: Option<u64>, method: &str, params: &Object) -> Vec<u8> {
+    let mut out = Vec::new();
+    write_call(&mut out, id, method, params);
+    out
+}

@@ -1,0 +1,57 @@
+//! Model Context Protocol servers from ordinary functions.
+//!
+//! Put [`#[mcp::tool]`](tool) on a function and give it to a [`Server`]. The macro generates the
+//! schema, and injects a [`Context`] through which the function reports progress and logs.
+//!
+//! ```no_run
+//! /// Count to a number, slowly.
+//! #[mcp::tool(read_only)]
+//! fn count(#[arg(default = 10, max = 100)] to: u32, ctx: mcp::Context) -> mcp::Result<String> {
+//!     for _ in ctx.track(0..to) {
+//!         ctx.check_cancelled()?;
+//!         std::thread::sleep(std::time::Duration::from_secs(1));
+//!     }
+//!     Ok(format!("Counted to {to}"))
+//! }
+//!
+//! fn main() -> std::process::ExitCode {
+//!     mcp::Server::new("counter", "1.0.0").tools(mcp::tools![count]).run()
+//! }
+//! ```
+#![warn(missing_docs)]
+
+// Each group of modules imports only from the groups above it.
+mod error;
+mod json;
+mod jsonrpc;
+mod model;
+mod schema;
+mod sync;
+
+mod wire;
+
+mod call;
+
+#[doc(hidden)]
+#[path = "private/mod.rs"]
+pub mod __private;
+mod handler;
+
+mod server;
+
+mod transport;
+
+pub use anyhow::{Result, bail};
+pub use call::{
+    Amount, Context, Delivering, Delivery, Direction, DropReason, Dropped, Drops, State, Total,
+    TracingLayer, Track,
+};
+pub use error::{Error, ErrorKind};
+pub use handler::{Completion, Outcome, Prompt, Resource, Service, Tool};
+pub use jsonrpc::RequestId;
+pub use mcp_runtime_macros::{Notification, prompt, resource, service, tool};
+pub use model::{
+    CacheHint, Content, Implementation, Level, Message, Notification, ResourceContents,
+    ResourceInfo, Revision, Role, ToolOutput,
+};
+pub use server::{Call, Next, Server, ServerHandle};

@@ -1,0 +1,91 @@
+//! The wrappers given to `Server::around`.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::Engine;
+use crate::call::Work;
+use crate::handler::Definition;
+use crate::wire::Method;
+use crate::{Context, Outcome};
+
+pub(crate) type Wrapper = Arc<dyn Fn(Call, Next) -> Work<Outcome> + Send + Sync>;
+
+/// A call of a tool, prompt or resource, as [`Server::around`](crate::Server::around) sees it.
+pub struct Call {
+    pub(super) definition: Arc<Definition>,
+    pub(super) arguments: Value,
+    pub(super) uri: String,
+    /// Why the arguments will be refused. Wrappers see such calls too, for audit and rate limits.
+    pub(super) refusal: Option<String>,
+    pub(super) ctx: Context,
+}
+
+impl Call {
+    /// `tools/call`, `prompts/get` or `resources/read`.
+    pub fn method(&self) -> &str {
+        Method::Invoke(self.definition.kind).name()
+    }
+
+    /// The handler's name.
+    pub fn name(&self) -> &str {
+        &self.definition.name
+    }
+
+    /// The URI, if a resource is being read.
+    pub fn uri(&self) -> Option<&str> {
+        Some(self.uri.as_str()).filter(|uri| !uri.is_empty())
+    }
+
+    /// The arguments, or a template's variables, as the handler will get them: after repair.
+    pub fn arguments(&self) -> &Value {
+        &self.arguments
+    }
+
+    /// The request's context.
+    pub fn context(&self) -> &Context {
+        &self.ctx
+    }
+}
+
+/// The rest of the way to the handler.
+pub struct Next {
+    pub(super) engine: Arc<Engine>,
+    pub(super) depth: usize,
+}
+
+impl Next {
+    /// Runs the inner wrappers and the handler.
+    ///
+    /// # Errors
+    /// The handler's own. Arguments that a tool refuses are no `Err`, but an outcome that
+    /// [`is_error`](Outcome::is_error).
+    pub async fn run(self, call: Call) -> crate::Result<Outcome> {
+        if let Some(wrapper) = self.engine.settings.wrappers.get(self.depth) {
+            return wrapper(call, Self { engine: self.engine.clone(), depth: self.depth + 1 })
+                .await;
+        }
+        let Call { definition, arguments, uri, refusal, ctx } = call;
+        match refusal {
+            Some(text) => definition.refusal(text),
+            None => Ok(definition.finish(definition.start(arguments, ctx).await?, &uri)),
+        }
+    }
+}
+
+impl fmt::Debug for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call")
+            .field("method", &self.method())
+            .field("name", &self.name())
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Next {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Next").finish_non_exhaustive()
+    }
+}

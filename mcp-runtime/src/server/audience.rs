@@ -1,0 +1,209 @@
+//! The clients that hear from a server outside their requests.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::sync::Notify;
+
+use super::handle::Hub;
+use crate::call::{DropLog, Outbox, Session, Urgency, until, with_buffer};
+use crate::sync::Mutex;
+use crate::wire::{Change, notice};
+use crate::{DropReason, Error, Level};
+
+/// Changes that come within this time of the first are sent together, each once.
+const MERGING_TIME: Duration = Duration::from_millis(20);
+const MOST_HELD_LOGS: usize = 256;
+/// What one listener's subscriptions may take, counting a small overhead for each.
+const MOST_SUBSCRIBED_BYTES: usize = 1 << 20;
+
+#[derive(Default)]
+pub(crate) struct Audience {
+    listeners: Mutex<HashMap<usize, Arc<Listener>>>,
+    /// The server's own logs, until a handshake on stdio ends.
+    held_logs: Mutex<Vec<(Level, Value)>>,
+    has_modern_clients: AtomicBool,
+    /// No legacy client on stdio is to be expected, so holding logs would be in vain.
+    expects_no_stream: AtomicBool,
+}
+
+/// A connection or session, or a modern listen stream.
+#[derive(Default)]
+pub(crate) struct Listener {
+    /// A listen stream has none.
+    session: Option<Arc<Session>>,
+    /// Where a legacy client's unasked notifications go.
+    pub stream: Mutex<Option<Arc<Outbox>>>,
+    has_finished_handshake: AtomicBool,
+    is_modern: AtomicBool,
+    interest: Mutex<Interest>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct Interest {
+    /// Each change that is wanted, and whether it is pending.
+    wanted: HashMap<Change, bool>,
+    pending: Vec<Change>,
+    bytes: usize,
+}
+
+/// Keeps a listener in the audience.
+pub(crate) struct Membership {
+    hub: Arc<Hub>,
+    pub listener: Arc<Listener>,
+}
+
+impl Membership {
+    pub fn new(hub: Arc<Hub>, session: Option<Arc<Session>>) -> Self {
+        let listener = Arc::new(Listener { session, ..Listener::default() });
+        hub.audience.listeners.lock().insert(Arc::as_ptr(&listener).addr(), listener.clone());
+        Self { hub, listener }
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        self.hub.audience.listeners.lock().remove(&Arc::as_ptr(&self.listener).addr());
+    }
+}
+
+fn cost(change: &Change) -> usize {
+    64 + if let Change::Resource(uri) = change { uri.len() } else { 0 }
+}
+
+impl Listener {
+    pub fn want(&self, change: Change) -> Result<(), Error> {
+        let mut interest = self.interest.lock();
+        if !interest.wanted.contains_key(&change) {
+            if interest.bytes + cost(&change) > MOST_SUBSCRIBED_BYTES {
+                return Err(Error::invalid_params(
+                    "too many subscriptions; their URIs may take 1 MiB in all",
+                ));
+            }
+            interest.bytes += cost(&change);
+            interest.wanted.insert(change, false);
+        }
+        Ok(())
+    }
+
+    pub fn forget(&self, change: &Change) {
+        let mut interest = self.interest.lock();
+        if interest.wanted.remove(change).is_some() {
+            interest.bytes -= cost(change);
+            interest.pending.retain(|pending| pending != change);
+        }
+    }
+
+    pub fn hear(&self, change: &Change) {
+        let mut interest = self.interest.lock();
+        if interest.wanted.get_mut(change).is_some_and(|pending| !std::mem::replace(pending, true))
+        {
+            interest.pending.push(change.clone());
+            drop(interest);
+            self.changed.notify_waiters();
+            crate::call::share_worker();
+        }
+    }
+
+    pub async fn next_changes(&self) -> Vec<Change> {
+        until(&self.changed, || !self.interest.lock().pending.is_empty()).await;
+        tokio::time::sleep(MERGING_TIME).await;
+        self.take_changes()
+    }
+
+    pub fn take_changes(&self) -> Vec<Change> {
+        let mut interest = self.interest.lock();
+        let changes = std::mem::take(&mut interest.pending);
+        interest.wanted.extend(changes.iter().map(|change| (change.clone(), false)));
+        changes
+    }
+
+    fn push(&self, method: &str, message: &[u8], urgency: Urgency, drops: &DropLog) {
+        let stream = self.stream.lock().clone().ok_or(DropReason::NoStream);
+        if let Err(reason) = stream.and_then(|stream| Ok(stream.push(message, urgency)?)) {
+            drops.outbound(method, reason);
+        }
+    }
+
+    fn log(&self, level: Level, data: &Value, drops: &DropLog) {
+        if let Some(session) = self.session.as_ref().filter(|session| level >= session.level()) {
+            with_buffer(|out| {
+                notice::write_log(out, level, session.env.identity.info.name(), data);
+                self.push(notice::LOG, out, Urgency::of(level), drops);
+            });
+        }
+    }
+}
+
+impl Audience {
+    fn all(&self) -> Vec<Arc<Listener>> {
+        self.listeners.lock().values().cloned().collect()
+    }
+
+    pub fn announce(&self, change: &Change) {
+        self.listeners.lock().values().for_each(|listener| listener.hear(change));
+    }
+
+    pub fn notify(&self, method: &str, message: &[u8], drops: &DropLog) {
+        let mut legacy = self.all();
+        legacy.retain(|listener| {
+            listener.session.iter().any(|session| session.handshake.read().is_some())
+        });
+        legacy.iter().for_each(|listener| listener.push(method, message, Urgency::Ordinary, drops));
+        if self.has_modern_clients.load(Relaxed) {
+            drops.outbound(method, DropReason::NotInRevision);
+        } else if legacy.is_empty() {
+            drops.outbound(method, DropReason::NoStream);
+        }
+    }
+
+    pub fn log(&self, level: Level, data: Value, drops: &DropLog) {
+        // Under this lock a handshake cannot end between the look at the listeners and the holding.
+        let mut held = self.held_logs.lock();
+        let mut streams = self.all();
+        streams.retain(|listener| {
+            listener.session.iter().any(|session| session.is_stream)
+                && (listener.has_finished_handshake.load(Relaxed)
+                    || listener.is_modern.load(Relaxed))
+        });
+        if streams.is_empty() && !self.expects_no_stream.load(Relaxed) {
+            if held.len() < MOST_HELD_LOGS {
+                return held.push((level, data));
+            }
+            drop(held);
+            return drops.outbound(notice::LOG, DropReason::QueueFull);
+        }
+        drop(held);
+        for listener in streams {
+            if listener.has_finished_handshake.load(Relaxed) {
+                listener.log(level, &data, drops);
+            } else {
+                drops.outbound(notice::LOG, DropReason::NotInRevision);
+            }
+        }
+    }
+
+    pub fn handshake_ended(&self, listener: &Listener, drops: &DropLog) {
+        if listener.session.iter().any(|session| session.is_stream) {
+            let mut held = self.held_logs.lock();
+            listener.has_finished_handshake.store(true, Relaxed);
+            held.drain(..).for_each(|(level, data)| listener.log(level, &data, drops));
+        }
+    }
+
+    /// Notes a modern request that is more than a probe. `listener` is its connection, on stdio.
+    pub fn saw_modern_request(&self, listener: Option<&Listener>, drops: &DropLog) {
+        if !self.has_modern_clients.load(Relaxed) {
+            self.has_modern_clients.store(true, Relaxed);
+        }
+        if let Some(listener) = listener.filter(|listener| !listener.is_modern.load(Relaxed)) {
+            listener.is_modern.store(true, Relaxed);
+            let held = std::mem::take(&mut *self.held_logs.lock());
+            held.iter().for_each(|_| drops.outbound(notice::LOG, DropReason::NotInRevision));
+        }
+    }
+}

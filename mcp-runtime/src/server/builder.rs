@@ -1,0 +1,188 @@
+//! Putting a server together.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::ServerHandle;
+use super::handle::Hub;
+use super::settings::Settings;
+use crate::handler::Definition;
+use crate::model::Kind;
+use crate::{Call, Next, Notification, Outcome, Prompt, Resource, Service, Tool};
+
+/// An MCP server. Add handlers and settings, then [`run`](Self::run) it.
+///
+/// Mistakes in the set-up, such as two tools with one name, are reported together when it starts.
+/// A clone shares its handlers, state and secrets with the original, so one server can be served on
+/// several connections.
+///
+/// ```no_run
+/// /// Add two numbers.
+/// #[mcp::tool]
+/// async fn add(a: f64, b: f64) -> f64 {
+///     a + b
+/// }
+///
+/// fn main() -> std::process::ExitCode {
+///     mcp::Server::new("calculator", "1.0.0").tools(mcp::tools![add]).run()
+/// }
+/// ```
+#[derive(Clone)]
+#[must_use = "a server does nothing until it is run"]
+pub struct Server {
+    pub(super) hub: Arc<Hub>,
+    pub(crate) settings: Settings,
+    pub(crate) problems: Vec<String>,
+    prefixes: Vec<String>,
+}
+
+impl Server {
+    /// A server with this name and version, and no handlers yet.
+    pub fn new(name: impl Into<String>, version: impl Into<String>) -> Self {
+        let settings = Settings::new(name.into(), version.into());
+        Self { hub: Arc::default(), settings, problems: Vec::new(), prefixes: Vec::new() }
+    }
+
+    /// Adds tools. Even an empty list declares the capability, for tools that are added later.
+    pub fn tools(self, tools: impl IntoIterator<Item = Tool>) -> Self {
+        self.add(Some(Kind::Tool), tools.into_iter().map(|tool| *tool.0).collect())
+    }
+
+    /// Adds prompts. Even an empty list declares the capability.
+    pub fn prompts(self, prompts: impl IntoIterator<Item = Prompt>) -> Self {
+        self.add(Some(Kind::Prompt), prompts.into_iter().map(|prompt| *prompt.0).collect())
+    }
+
+    /// Adds resources and resource templates. Even an empty list declares the capability.
+    pub fn resources(self, resources: impl IntoIterator<Item = Resource>) -> Self {
+        self.add(Some(Kind::Resource), resources.into_iter().map(|resource| *resource.0).collect())
+    }
+
+    /// Adds the tools, prompts and resources of an [`#[mcp::service]`](crate::service).
+    pub fn service(self, service: impl Service) -> Self {
+        self.add(None, service.__definitions())
+    }
+
+    fn add(mut self, kind: Option<Kind>, definitions: Vec<Definition>) -> Self {
+        let mut registry = self.hub.registry.write();
+        kind.into_iter().for_each(|kind| registry.declare(kind));
+        for mut definition in definitions {
+            self.prefixes.iter().rev().for_each(|prefix| definition.prefix(prefix));
+            self.problems.extend(registry.insert(definition).err());
+        }
+        drop(registry);
+        self
+    }
+
+    /// Puts `prefix` and an underscore before the name of each handler that `add` adds. The URIs of
+    /// resources stay as they are.
+    ///
+    /// ```
+    /// # /// Show the status.
+    /// # #[mcp::tool] fn status() {}
+    /// let server = mcp::Server::new("forge", "1.0.0")
+    ///     .prefixed("git", |server| server.tools(mcp::tools![status])); // git_status
+    /// ```
+    pub fn prefixed(mut self, prefix: impl Into<String>, add: impl FnOnce(Self) -> Self) -> Self {
+        self.prefixes.push(prefix.into());
+        self = add(self);
+        self.prefixes.pop();
+        self
+    }
+
+    /// Gives a value to every handler that takes a [`State`](crate::State) of its type.
+    pub fn state<T: Send + Sync + 'static>(mut self, value: T) -> Self {
+        if !self.hub.shared.states.insert(value) {
+            let name = std::any::type_name::<T>();
+            self.problems.push(format!(
+                "`Server::state` was given two values of `{name}`; wrap one in a type of its own"
+            ));
+        }
+        self
+    }
+
+    /// Masks this value wherever it turns up in a log, a progress message or an error text.
+    pub fn redact(self, secret: impl AsRef<str>) -> Self {
+        self.hub.shared.secrets.add(secret.as_ref());
+        self
+    }
+
+    /// Sends the `tracing` events that are raised inside a request to that request's client, as logs.
+    ///
+    /// `targets` is a list such as `"my_crate=info,my_crate::db=debug"`. Name only your own crates,
+    /// since dependencies log secrets. A program with its own subscriber must add
+    /// [`TracingLayer`](crate::TracingLayer) to it.
+    pub fn forward_tracing(mut self, targets: &str) -> Self {
+        let parsed = super::diagnostics::parse_targets(targets);
+        match parsed {
+            Ok(more) => self.settings.forwarded.get_or_insert_default().extend(more),
+            Err(error) => self.problems.push(format!("`forward_tracing({targets:?})`: {error}")),
+        }
+        self
+    }
+
+    /// Declares an extension, such as `"com.example/audit"`, with its settings. Legacy clients see
+    /// it under `experimental`.
+    pub fn extension(mut self, name: impl Into<String>, settings: Value) -> Self {
+        let name = name.into();
+        if !settings.is_object() {
+            self.problems
+                .push(format!("the settings of the extension `{name}` must be a JSON object"));
+        }
+        self.settings.extensions.insert(name, settings);
+        self
+    }
+
+    /// Receives a custom notification from clients.
+    ///
+    /// Callbacks run one at a time, in the order of arrival. Hand long work to a task.
+    pub fn on_notification<N>(mut self, callback: impl Fn(N) + Send + Sync + 'static) -> Self
+    where
+        N: Notification + DeserializeOwned,
+    {
+        self.settings.receivers.add(callback);
+        self
+    }
+
+    /// Receives the method and params of each notification that nothing else handles.
+    pub fn on_other_notification(
+        mut self,
+        callback: impl Fn(&str, Value) + Send + Sync + 'static,
+    ) -> Self {
+        self.settings.receivers.add_other(callback);
+        self
+    }
+
+    /// Wraps every call of a tool, prompt or resource, for audit, rate limits or policy. The first
+    /// wrapper that is added is the outermost. An `Err` is treated like a handler's own.
+    ///
+    /// ```
+    /// let server = mcp::Server::new("files", "1.0.0").around(|call, next| async move {
+    ///     if call.name() == "delete" {
+    ///         mcp::bail!("deleting is turned off");
+    ///     }
+    ///     next.run(call).await
+    /// });
+    /// ```
+    pub fn around<F>(mut self, wrapper: impl Fn(Call, Next) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = crate::Result<Outcome>> + Send + 'static,
+    {
+        self.settings.wrappers.push(Arc::new(move |call, next| Box::pin(wrapper(call, next))));
+        self
+    }
+
+    /// A handle that changes the server, and speaks for it, while it runs.
+    pub fn handle(&self) -> ServerHandle {
+        ServerHandle(self.hub.clone())
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("name", &self.settings.info.name()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,168 @@
+//! One client as the server sees it, whatever the transport: messages in, jobs out.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokio::task::AbortHandle;
+
+use super::Engine;
+use super::audience::Membership;
+use crate::call::{BoxFuture, Outbox, Responder, Session};
+use crate::error::{Error, code};
+use crate::jsonrpc::{self, Message, Params};
+use crate::sync::Mutex;
+use crate::wire::notice;
+use crate::{Direction, DropReason, RequestId, Revision};
+
+/// Work that runs user code. The transport decides where.
+pub(crate) type Job = BoxFuture<()>;
+
+pub(crate) struct Connection {
+    pub engine: Arc<Engine>,
+    pub session: Arc<Session>,
+    /// Absent for a request that stands alone.
+    pub(super) membership: Option<Membership>,
+    /// The task that sends changes to a legacy client.
+    announcer: Mutex<Option<AbortHandle>>,
+}
+
+impl Connection {
+    /// A client whose messages all share one byte stream.
+    pub fn on_stream(engine: Arc<Engine>, outbox: Arc<Outbox>) -> Self {
+        let session = Session::new(engine.env.clone(), true);
+        let membership = Some(Membership::new(engine.hub.clone(), Some(session.clone())));
+        let this = Self { engine, session, membership, announcer: Mutex::default() };
+        this.announce_on(outbox);
+        this
+    }
+
+    /// Sends what a legacy client hears outside its requests to this outbox from now on.
+    pub fn announce_on(&self, outbox: Arc<Outbox>) {
+        let Some(Membership { listener, .. }) = &self.membership else { return };
+        let listener = listener.clone();
+        listener.stream.lock().replace(outbox.clone()).inspect(|replaced| replaced.close());
+        let task = self.engine.runtime.spawn(async move {
+            loop {
+                let mut changes = listener.next_changes().await.into_iter();
+                while let Some(change) = changes.as_slice().first() {
+                    if outbox.send(&notice::change(change, None)).await.is_err() {
+                        // They stay pending for the client's next stream.
+                        return changes.for_each(|change| listener.hear(&change));
+                    }
+                    changes.next();
+                }
+            }
+        });
+        self.announcer.lock().replace(task.abort_handle()).inspect(AbortHandle::abort);
+    }
+
+    pub fn revision(&self) -> Option<Revision> {
+        self.session.handshake.read().as_ref().map(|handshake| handshake.revision)
+    }
+
+    /// Deals with one message or batch. What can be answered at once is; the rest becomes jobs.
+    pub fn receive(&self, bytes: &[u8], responder: Responder, jobs: &mut Vec<Job>) {
+        let Some(batch) = jsonrpc::split_batch(bytes) else {
+            return jobs.extend(self.receive_one(Message::parse(bytes), bytes.len(), responder));
+        };
+        // The responses to a batch are held until the last, out of reach of back-pressure.
+        const LONGEST_BATCH: usize = 1024;
+        let revision = self.revision();
+        let refusal = match batch.len() {
+            _ if !revision.is_some_and(Revision::has_batches) => {
+                "this revision has no batches; send one message at a time"
+            }
+            1..=LONGEST_BATCH => {
+                for (raw, responder) in batch.into_iter().zip(responder.split()) {
+                    let bytes = raw.get().as_bytes();
+                    jobs.extend(self.receive_one(Message::parse(bytes), bytes.len(), responder));
+                }
+                return;
+            }
+            _ => "a batch holds from 1 to 1024 messages",
+        };
+        responder.refuse(revision, None, &Error::coded(code::INVALID_REQUEST, refusal));
+    }
+
+    pub fn receive_one(
+        &self,
+        message: Message<'_>,
+        size: usize,
+        responder: Responder,
+    ) -> Option<Job> {
+        match message {
+            Message::Request(request) => return self.dispatch(request, responder),
+            Message::Notification { method, params } => {
+                return self.notification(&method, params, size);
+            }
+            Message::Response { id, outcome } => {
+                self.session.receive_response(id.as_ref(), outcome)
+            }
+            Message::Malformed { id, error } => {
+                responder.refuse(self.revision(), id.as_ref(), &error)
+            }
+        }
+        None
+    }
+
+    fn notification(
+        &self,
+        method: &str,
+        params: Result<Params<'_>, Error>,
+        size: usize,
+    ) -> Option<Job> {
+        let drops = &self.engine.hub.shared.drops;
+        let unreadable =
+            |why: &str| drops.report(Direction::Inbound, method, DropReason::BadParams, why);
+        let mut params = params.inspect_err(|error| unreadable(&error.to_string())).ok()?;
+        match method {
+            notice::CANCELLED => match params.take("requestId").and_then(RequestId::from_json) {
+                // A cancellation that has crossed the response finds nothing, which is no fault.
+                Some(id) => self.engine.env.find(self.session.id, id)?.cancel(),
+                None => unreadable("`requestId` must be a string or an integer"),
+            },
+            notice::INITIALIZED if self.revision().is_some() => {
+                self.engine
+                    .hub
+                    .audience
+                    .handshake_ended(&self.membership.as_ref()?.listener, drops);
+            }
+            _ if !self.engine.settings.receivers.handle(method) => {
+                drops.inbound(method, DropReason::Unhandled)
+            }
+            _ => return self.queue_callback(method, params.into_object().into(), size),
+        }
+        None
+    }
+
+    fn queue_callback(&self, method: &str, params: Value, size: usize) -> Option<Job> {
+        let (engine, name) = (self.engine.clone(), method.to_owned());
+        let callback =
+            move || engine.settings.receivers.deliver(&name, &params, &engine.hub.shared.drops);
+        let engine = self.engine.clone();
+        match engine.callbacks.push(size, Box::new(callback)) {
+            Ok(true) => return Some(Box::pin(async move { engine.callbacks.drain() })),
+            Ok(false) => {}
+            Err(reason) => engine.hub.shared.drops.inbound(method, reason),
+        }
+        None
+    }
+
+    /// The client is gone for good: its requests are cancelled, and its stream is closed.
+    pub fn end(&self) {
+        let Some(Membership { listener, .. }) = &self.membership else { return };
+        self.session.close_input();
+        self.announcer.lock().take().inspect(AbortHandle::abort);
+        listener.stream.lock().take().inspect(|stream| stream.close());
+        let all = self.engine.env.all_unanswered();
+        all.iter()
+            .filter(|exchange| exchange.session.id == self.session.id)
+            .for_each(|exchange| exchange.cancel());
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.end();
+    }
+}

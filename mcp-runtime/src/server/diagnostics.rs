@@ -1,0 +1,138 @@
+//! The `tracing` subscriber for programs that have none of their own.
+
+use std::backtrace::{Backtrace, BacktraceStatus};
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{OnceLock, mpsc};
+use std::time::{Duration, Instant};
+
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::{Targets, filter_fn};
+use tracing_subscriber::layer::{Layer, SubscriberExt};
+
+use crate::TracingLayer;
+use crate::call::is_inside_handler;
+use crate::sync::RwLock;
+
+/// What any server in this process forwards. Each event is still checked against its own server's.
+static FORWARDED: RwLock<Vec<Targets>> = RwLock::new(Vec::new());
+
+pub(super) fn parse_targets(list: &str) -> Result<Targets, impl std::fmt::Display + use<>> {
+    // An empty directive, as after a trailing comma, would stand for every target.
+    let directives = list.split(',').map(|d| d.replace(' ', "")).filter(|d| !d.is_empty());
+    directives.map(|d| d.parse::<Targets>()).try_fold(Targets::new(), |all, one| {
+        one.map(|one| match one.default_level() {
+            Some(level) => all.with_default(level),
+            None => all.with_targets(one),
+        })
+    })
+}
+
+/// Prints warnings, and what `RUST_LOG` adds, to stderr, unless the program has its own subscriber.
+pub(crate) fn print_warnings() {
+    if tracing::dispatcher::get_default(|current| {
+        !current.is::<tracing::subscriber::NoSubscriber>()
+    }) {
+        return;
+    }
+    let asked = parse_targets(&std::env::var("RUST_LOG").unwrap_or_default());
+    let (asked, complaint) =
+        asked.map_or_else(|error| (Targets::new(), Some(error.to_string())), |t| (t, None));
+    let level = asked.default_level().unwrap_or(LevelFilter::WARN);
+    let printer = tracing_subscriber::fmt::layer()
+        .with_writer(|| Stderr)
+        .with_filter(asked.with_default(level));
+    let forwarder = TracingLayer::new().with_filter(filter_fn(|callsite| {
+        FORWARDED.read().iter().any(|targets| {
+            callsite.target() == "mcp::request"
+                || targets.would_enable(callsite.target(), callsite.level())
+        })
+    }));
+    if tracing::subscriber::set_global_default(
+        tracing_subscriber::registry().with(printer).with(forwarder),
+    )
+    .is_ok()
+    {
+        queue_panics_of_handlers();
+        complaint.iter().for_each(|error| tracing::warn!("ignored RUST_LOG: {error}"));
+    }
+}
+
+pub(super) fn enable_forwarding(targets: &Targets) {
+    if !FORWARDED.read().contains(targets) {
+        FORWARDED.write().push(targets.clone());
+        tracing::callsite::rebuild_interest_cache();
+    }
+    print_warnings();
+    if !tracing::dispatcher::get_default(|current| current.is::<TracingLayer>()) {
+        tracing::warn!(
+            "`forward_tracing` does nothing until `mcp::TracingLayer::new()` is added to this program's subscriber"
+        );
+    }
+}
+
+/// The usual hook writes to stderr itself, which would hang the call if nobody reads that.
+fn queue_panics_of_handlers() {
+    let usual = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !is_inside_handler() || cfg!(panic = "abort") {
+            return usual(panic);
+        }
+        let trace =
+            Some(Backtrace::capture()).filter(|trace| trace.status() == BacktraceStatus::Captured);
+        let trace = trace.map(|trace| trace.to_string()).unwrap_or_default();
+        let _ = Stderr.write(format!("a handler {panic}\n{trace}").as_bytes());
+    }));
+}
+
+/// Hands lines to a thread of their own, so that a stderr which nobody reads stops no request.
+struct Stderr;
+
+static UNWRITTEN_BYTES: AtomicUsize = AtomicUsize::new(0);
+static LOST_LINES: AtomicUsize = AtomicUsize::new(0);
+const MOST_UNWRITTEN: usize = 1 << 20;
+
+impl Write for Stderr {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        static LINES: OnceLock<mpsc::Sender<Vec<u8>>> = OnceLock::new();
+        let lines = LINES.get_or_init(|| {
+            let (sender, lines) = mpsc::channel();
+            let _ =
+                std::thread::Builder::new().name("mcp-stderr".into()).spawn(|| print_all(lines));
+            sender
+        });
+        if UNWRITTEN_BYTES.load(SeqCst) >= MOST_UNWRITTEN {
+            LOST_LINES.fetch_add(1, SeqCst);
+        } else {
+            UNWRITTEN_BYTES.fetch_add(line.len(), SeqCst);
+            let _ = lines.send(line.to_vec());
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn print_all(lines: mpsc::Receiver<Vec<u8>>) {
+    for line in lines {
+        let _ = io::stderr().write_all(&line);
+        let is_last = UNWRITTEN_BYTES.load(SeqCst) == line.len();
+        if let lost @ 1.. = if is_last { LOST_LINES.swap(0, SeqCst) } else { 0 } {
+            let _ = writeln!(
+                io::stderr(),
+                "{lost} lines were dropped because stderr was not being read"
+            );
+        }
+        UNWRITTEN_BYTES.fetch_sub(line.len(), SeqCst);
+    }
+}
+
+/// Gives queued lines a moment to leave before the process exits.
+pub(crate) fn flush_stderr() {
+    let deadline = Instant::now() + Duration::from_millis(500);
+    while UNWRITTEN_BYTES.load(SeqCst) > 0 && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}

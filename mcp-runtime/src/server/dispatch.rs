@@ -1,0 +1,174 @@
+//! Routes a request to its answer. Every transport and revision comes through here.
+
+use std::sync::Arc;
+
+use tracing::Span;
+
+use super::audience::Membership;
+use super::{Connection, Job, invoke, listing, span};
+use crate::call::{Exchange, Responder, Urgency, Work, attach, race, with_buffer};
+use crate::error::{Error, code};
+use crate::jsonrpc::{Params, Request};
+use crate::model::Kind;
+use crate::wire::{self, Change, Method, Offer, Reply, Terms, notice};
+use crate::{Context, json};
+
+/// How a request is going to be answered.
+pub(super) enum Plan {
+    /// At once, because no user code is involved.
+    Reply(Reply),
+    Invoke(invoke::Invocation),
+    /// By other work that can be cancelled, with the name that its logs carry.
+    Work(Arc<str>, Box<dyn FnOnce(Context) -> Work<Reply> + Send>),
+}
+
+impl Connection {
+    pub(super) fn dispatch(&self, request: Request<'_>, responder: Responder) -> Option<Job> {
+        let Request { id, method: name, mut params } = request;
+        let method = Method::named(&name);
+        let terms = match Terms::of(method, &params, || self.session.handshake.read().clone()) {
+            Ok(terms) => terms,
+            Err(error) => {
+                responder.refuse(self.revision(), Some(&id), &error);
+                return None;
+            }
+        };
+        let revision = terms.revision;
+        let plan = match method.filter(|method| method.exists_in(revision)) {
+            None => Err(unserved(&name)),
+            Some(Method::Initialize) if responder.is_in_batch() => {
+                Err(Error::coded(code::INVALID_REQUEST, "`initialize` cannot be part of a batch"))
+            }
+            Some(_) if self.engine.closing.is_raised() => {
+                Err(Error::internal("the server is shutting down; this request was not started"))
+            }
+            Some(method) => self.plan(method, &mut params, &terms),
+        };
+        let span = method.map_or_else(Span::none, |method| span::of(method, &id, &params, &terms));
+        let open = |name, responder| {
+            let working =
+                Exchange::new(id.clone(), terms, self.session.clone(), name).open(responder)?;
+            if self.engine.env.forwarded.is_some() {
+                attach(&span, &working.0);
+            }
+            Some(working)
+        };
+        match plan {
+            Ok(Plan::Invoke(invocation)) => {
+                let working = open(invocation.definition.name.clone(), responder)?;
+                return Some(invocation.into_job(&self.engine, working, span));
+            }
+            Ok(Plan::Work(name, start)) => {
+                return Some(invoke::work_job(open(name, responder)?, span, start));
+            }
+            Ok(Plan::Reply(reply)) => with_buffer(|out| {
+                wire::write_response(out, revision, &self.engine.env.identity, &id, reply);
+                responder.send(out, None);
+            }),
+            Err(error) => {
+                span::record_error(&span, &error);
+                responder.refuse(Some(revision), Some(&id), &error);
+            }
+        }
+        None
+    }
+
+    fn plan(&self, method: Method, params: &mut Params<'_>, terms: &Terms) -> Result<Plan, Error> {
+        let hub = &self.engine.hub;
+        let listener = self.membership.as_ref().map(|membership| &*membership.listener);
+        if !terms.revision.has_sessions() && method != Method::Discover {
+            hub.audience.saw_modern_request(listener, &hub.shared.drops);
+        }
+        let registry = hub.registry.read();
+        let needs =
+            |kind| if registry.serves(kind) { Ok(()) } else { Err(unserved(method.name())) };
+        match method {
+            Method::Invoke(kind) => {
+                needs(kind)?;
+                return invoke::plan(&registry, kind, params).map(Plan::Invoke);
+            }
+            Method::List(list) => {
+                needs(list.kind())?;
+                return listing::plan(&self.engine, &registry, list, params, terms.revision);
+            }
+            Method::Complete => {
+                needs(Kind::Prompt).or_else(|_| needs(Kind::Resource))?;
+                return invoke::plan_completion(&registry, params);
+            }
+            Method::Listen => {
+                let mut changes = notice::read_filter(params.get("notifications"))?;
+                changes.retain(|change| match change {
+                    Change::List(kind) => registry.serves(*kind),
+                    Change::Resource(_) => registry.serves(Kind::Resource),
+                });
+                return self.listen(changes);
+            }
+            Method::Initialize | Method::Discover => {
+                let kinds: Vec<_> =
+                    Kind::ALL.into_iter().filter(|kind| registry.serves(*kind)).collect();
+                if method == Method::Initialize {
+                    *self.session.handshake.write() = Some(terms.handshake());
+                    for (listener, kind) in
+                        listener.iter().flat_map(|l| kinds.iter().map(move |kind| (l, kind)))
+                    {
+                        listener.want(Change::List(*kind))?;
+                    }
+                }
+                let settings = &self.engine.settings;
+                return Ok(Plan::Reply(Reply::Offer(Box::new(Offer {
+                    kinds,
+                    completes: registry.all().any(|definition| definition.completes()),
+                    extensions: settings.extensions.clone(),
+                    instructions: settings.instructions.clone(),
+                    announces: listener.is_some() || method == Method::Discover,
+                }))));
+            }
+            Method::Subscribe | Method::Unsubscribe => {
+                needs(Kind::Resource)?;
+                let listener = listener.ok_or_else(|| unserved(method.name()))?;
+                let change = Change::Resource(params.text("uri")?.into());
+                if method == Method::Subscribe {
+                    listener.want(change)?
+                } else {
+                    listener.forget(&change)
+                }
+            }
+            Method::SetLevel => self.session.set_level(params.text("level")?.parse()?),
+            Method::Ping => {}
+        }
+        Ok(Plan::Reply(Reply::Empty))
+    }
+
+    fn listen(&self, changes: Vec<Change>) -> Result<Plan, Error> {
+        let engine = self.engine.clone();
+        let membership = Membership::new(engine.hub.clone(), None);
+        let acknowledged = notice::filter(&changes);
+        changes.into_iter().try_for_each(|change| membership.listener.want(change))?;
+        let stream = move |ctx: Context| -> Work<Reply> {
+            let exchange = ctx.exchange;
+            Box::pin(async move {
+                let (membership, id) = (membership, Some(&exchange.id));
+                let mut messages = vec![notice::on_stream(notice::ACKNOWLEDGED, acknowledged, id)];
+                let mut is_open = true;
+                loop {
+                    for message in messages {
+                        is_open &= exchange.send(&message, Urgency::Ordinary).await.is_ok();
+                    }
+                    if !is_open {
+                        return Ok(Reply::StreamEnded);
+                    }
+                    let changes =
+                        race(membership.listener.next_changes(), engine.closing.raised()).await;
+                    is_open = changes.is_some();
+                    let changes = changes.unwrap_or_else(|| membership.listener.take_changes());
+                    messages = changes.iter().map(|change| notice::change(change, id)).collect();
+                }
+            })
+        };
+        Ok(Plan::Work(Method::Listen.name().into(), Box::new(stream)))
+    }
+}
+
+fn unserved(method: &str) -> Error {
+    Error::coded(code::METHOD_NOT_FOUND, format!("method not found: {}", json::excerpt(method)))
+}

@@ -1,0 +1,103 @@
+//! A server that has started, and its orderly end.
+
+use std::future::poll_fn;
+use std::sync::{Arc, OnceLock};
+
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::handle::Hub;
+use super::settings::Settings;
+use super::{Job, Server, Watchdog};
+use crate::Error;
+use crate::call::{Environment, Flag, Serial};
+use crate::wire::Identity;
+
+pub(crate) struct Engine {
+    pub hub: Arc<Hub>,
+    pub env: Arc<Environment>,
+    pub settings: Settings,
+    pub runtime: Handle,
+    /// Raised when no more requests are taken.
+    pub closing: Flag,
+    /// The callbacks for custom notifications.
+    pub(super) callbacks: Serial,
+    nudger: OnceLock<Option<Arc<Watchdog>>>,
+}
+
+impl Engine {
+    /// Checks the set-up. Must be called inside a runtime.
+    pub fn start(server: Server) -> Result<Arc<Self>, Error> {
+        let Server { hub, settings, mut problems, .. } = server;
+        settings.forwarded.iter().for_each(super::diagnostics::enable_forwarding);
+        for definition in hub.registry.read().all() {
+            problems.extend(definition.missing_states(&hub.shared));
+            definition.warn_unenforced();
+        }
+        if !problems.is_empty() {
+            return Err(Error::setup(format!(
+                "the server cannot start:\n- {}",
+                problems.join("\n- ")
+            )));
+        }
+        let runtime = Handle::try_current().map_err(Error::setup)?;
+        let identity = Identity::new(settings.info.clone());
+        let mut env = Environment::new(hub.shared.clone(), settings.limits.clone(), identity);
+        env.forwarded.clone_from(&settings.forwarded);
+        env.server = Some(hub.clone());
+        let (closing, callbacks, nudger) = Default::default();
+        Ok(Arc::new(Self {
+            hub,
+            env: Arc::new(env),
+            settings,
+            runtime,
+            closing,
+            callbacks,
+            nudger,
+        }))
+    }
+
+    /// Runs a job on the runtime.
+    ///
+    /// A tokio worker that computes for long may be the only one that was watching timers and
+    /// sockets. Spawning an empty task from outside wakes another to take that over.
+    pub fn spawn(&self, mut job: Job) {
+        let nudger = self.nudger.get_or_init(|| {
+            let runtime = Some(self.runtime.clone())
+                .filter(|r| r.runtime_flavor() == RuntimeFlavor::MultiThread)?;
+            Watchdog::start(move || drop(runtime.spawn(async {}))).ok().map(Arc::new)
+        });
+        let nudger = nudger.clone();
+        self.runtime.spawn(poll_fn(move |cx| {
+            nudger.iter().for_each(|nudger| nudger.begin());
+            let polled = job.as_mut().poll(cx);
+            nudger.iter().for_each(|nudger| nudger.end());
+            polled
+        }));
+    }
+
+    /// Takes no more requests, and gives those that are running their time.
+    pub async fn drain(&self) {
+        let (started, env) = (Instant::now(), &self.env);
+        self.closing.raise();
+        if timeout(env.limits.drain_period, env.working.emptied()).await.is_err() {
+            let cause = "The request was not done when the server had to shut down";
+            let interruptions: Vec<_> = (env.all_unanswered().into_iter())
+                .map(|exchange| {
+                    tokio::spawn(
+                        exchange.interrupt(cause.into(), |text| Err(Error::internal(text))),
+                    )
+                })
+                .collect();
+            for interruption in interruptions {
+                let _ = interruption.await;
+            }
+        }
+        if timeout_at(started + env.limits.shield_period, env.shielded.emptied()).await.is_err() {
+            let (count, period) = (env.shielded.count(), env.limits.shield_period);
+            tracing::error!(
+                "abandoned {count} pieces of shielded work that outlasted the `shield_period` of {period:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Changing a server, and speaking for it, while it runs.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::audience::Audience;
+use super::registry::Registry;
+use crate::call::{Flag, Shared, loggable, trace_value};
+use crate::handler::Definition;
+use crate::sync::RwLock;
+use crate::wire::{Change, List};
+use crate::{
+    Context, Direction, DropReason, Drops, Error, Level, Notification, Prompt, Resource, Service,
+    Tool, jsonrpc, model,
+};
+
+/// What a server, its handles and its connections share.
+#[derive(Default)]
+pub(crate) struct Hub {
+    pub shared: Arc<Shared>,
+    pub registry: RwLock<Registry>,
+    pub audience: Audience,
+    pub shutdown: Flag,
+}
+
+/// Changes a running server and notifies its clients. It is cheap to clone, and works from any thread.
+///
+/// Get one from [`Server::handle`](crate::Server::handle) or [`Context::server`]. Clients learn of
+/// each change by themselves, and a burst of changes reaches them as one notification.
+#[derive(Clone)]
+pub struct ServerHandle(pub(super) Arc<Hub>);
+
+impl ServerHandle {
+    /// Adds tools: all of them, or none.
+    ///
+    /// # Errors
+    /// If a name is taken or illegal, a schema is malformed, or a `State` is missing.
+    pub fn add_tools(&self, tools: impl IntoIterator<Item = Tool>) -> Result<(), Error> {
+        self.add(tools.into_iter().map(|tool| *tool.0).collect())
+    }
+
+    /// Adds prompts: all of them, or none.
+    ///
+    /// # Errors
+    /// As for [`add_tools`](Self::add_tools).
+    pub fn add_prompts(&self, prompts: impl IntoIterator<Item = Prompt>) -> Result<(), Error> {
+        self.add(prompts.into_iter().map(|prompt| *prompt.0).collect())
+    }
+
+    /// Adds resources and templates: all of them, or none.
+    ///
+    /// # Errors
+    /// As for [`add_tools`](Self::add_tools).
+    pub fn add_resources(
+        &self,
+        resources: impl IntoIterator<Item = Resource>,
+    ) -> Result<(), Error> {
+        self.add(resources.into_iter().map(|resource| *resource.0).collect())
+    }
+
+    /// Adds the handlers of a service: all of them, or none.
+    ///
+    /// # Errors
+    /// As for [`add_tools`](Self::add_tools).
+    pub fn add_service(&self, service: impl Service) -> Result<(), Error> {
+        self.add(service.__definitions())
+    }
+
+    fn add(&self, definitions: Vec<Definition>) -> Result<(), Error> {
+        let mut registry = self.0.registry.write();
+        let (mut added, mut problems) = (Vec::new(), Vec::new());
+        for definition in definitions {
+            problems.extend(definition.missing_states(&self.0.shared));
+            let place = (definition.list(), definition.key().to_owned());
+            match registry.insert(definition) {
+                Ok(()) => added.push(place),
+                Err(problem) => problems.push(problem),
+            }
+        }
+        if !problems.is_empty() {
+            added.iter().for_each(|(list, key)| drop(registry.remove(*list, key)));
+            return Err(Error::setup(problems.join("\n")));
+        }
+        let added: Vec<_> =
+            added.iter().filter_map(|(list, key)| registry.get(*list, key).cloned()).collect();
+        drop(registry);
+        for definition in added {
+            definition.warn_unenforced();
+            self.0.announce(Change::List(definition.kind));
+        }
+        Ok(())
+    }
+
+    /// Removes a tool, and returns whether there was one. Calls that are running go on.
+    pub fn remove_tool(&self, name: &str) -> bool {
+        self.remove(List::Tools, name)
+    }
+
+    /// Removes a prompt, and returns whether there was one.
+    pub fn remove_prompt(&self, name: &str) -> bool {
+        self.remove(List::Prompts, name)
+    }
+
+    /// Removes a resource by its URI, or a template by its text, and returns whether there was one.
+    pub fn remove_resource(&self, uri: &str) -> bool {
+        self.remove(List::Resources, uri) || self.remove(List::Templates, uri)
+    }
+
+    fn remove(&self, list: List, key: &str) -> bool {
+        let removed = self.0.registry.write().remove(list, key);
+        removed.inspect(|_| self.0.announce(Change::List(list.kind()))).is_some()
+    }
+
+    /// Tells the clients that have subscribed to this URI that its contents have changed.
+    pub fn resource_updated(&self, uri: impl Into<String>) {
+        self.0.announce(Change::Resource(uri.into()));
+    }
+
+    /// Tells clients that a template's `list` function would now give other resources.
+    pub fn resource_list_changed(&self) {
+        self.0.announce(Change::List(model::Kind::Resource));
+    }
+
+    /// Logs an event that belongs to no request, such as "connected to the database".
+    ///
+    /// It always goes to `tracing`. It also reaches a legacy client on stdio, and is held until
+    /// that client's handshake ends. On HTTP it would cross tenants, and the modern revision
+    /// forbids it.
+    pub fn log(&self, level: Level, data: &(impl Serialize + ?Sized)) {
+        let mut data = loggable(data);
+        self.0.shared.secrets.with(None).value(&mut data);
+        trace_value(level, "server", &data);
+        self.0.audience.log(level, data, &self.0.shared.drops);
+    }
+
+    /// Sends a custom notification to every legacy client. The modern revision has no place for
+    /// one outside a request, so for modern clients it is counted as a drop.
+    pub fn notify<N: Notification + Serialize>(&self, notification: &N) {
+        let drops = &self.0.shared.drops;
+        match model::params_of(notification) {
+            Ok(params) => self.0.audience.notify(
+                N::METHOD,
+                &jsonrpc::encode_call(None, N::METHOD, &params),
+                drops,
+            ),
+            Err(problem) => {
+                drops.report(Direction::Outbound, N::METHOD, DropReason::BadParams, &problem)
+            }
+        }
+    }
+
+    /// The notifications that were dropped so far, in either direction.
+    pub fn drops(&self) -> Drops {
+        self.0.shared.drops.snapshot()
+    }
+
+    /// Ends the server as SIGTERM would: running requests get the drain period, and then whatever
+    /// serves it returns.
+    pub fn shutdown(&self) {
+        self.0.shutdown.raise();
+    }
+}
+
+impl Hub {
+    fn announce(&self, change: Change) {
+        self.audience.announce(&change);
+    }
+}
+
+impl fmt::Debug for ServerHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServerHandle").finish_non_exhaustive()
+    }
+}
+
+impl Context {
+    /// The handle of the server that is running this request. A detached context gives that of a
+    /// server without clients.
+    pub fn server(&self) -> ServerHandle {
+        let hub = self.exchange.env().server.clone().and_then(|hub| hub.downcast().ok());
+        ServerHandle(hub.unwrap_or_default())
+    }
+}

@@ -1,0 +1,108 @@
+//! Pages of the four lists.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine as _};
+
+use super::Engine;
+use super::dispatch::Plan;
+use super::registry::Registry;
+use crate::call::Work;
+use crate::jsonrpc::Params;
+use crate::wire::{List, Method, Page, Reply, render_resource};
+use crate::{Context, Error, Revision};
+
+/// Where an item stands: its handler's position and, among a template's resources, its URI.
+#[derive(Default, PartialEq, PartialOrd)]
+struct Place(u64, String);
+
+impl Place {
+    fn cursor(&self, list: List) -> String {
+        BASE64.encode(format!("{} {} {}", list.member(), self.0, self.1))
+    }
+
+    fn from_cursor(list: List, cursor: &str) -> Option<Self> {
+        let text = String::from_utf8(BASE64.decode(cursor).ok()?).ok()?;
+        let (position, uri) =
+            text.strip_prefix(list.member())?.strip_prefix(' ')?.split_once(' ')?;
+        Some(Self(position.parse().ok()?, uri.into()))
+    }
+}
+
+struct Pager {
+    page: Page,
+    size: usize,
+    start: Place,
+}
+
+impl Pager {
+    /// Takes items in order. Returns `false` once the page is full.
+    fn offer(&mut self, place: Place, render: impl FnOnce() -> Arc<[u8]>) -> bool {
+        if self.page.items.len() == self.size {
+            self.page.next = Some(place.cursor(self.page.list));
+        } else if place >= self.start {
+            self.page.items.push(render());
+        }
+        self.page.next.is_none()
+    }
+}
+
+pub(super) fn plan(
+    engine: &Engine,
+    registry: &Registry,
+    list: List,
+    params: &Params<'_>,
+    revision: Revision,
+) -> Result<Plan, Error> {
+    let start = match params.get("cursor") {
+        None => Place::default(),
+        Some(cursor) => (cursor.as_str().and_then(|cursor| Place::from_cursor(list, cursor)))
+            .ok_or_else(|| {
+                Error::invalid_params("this list gave out no such cursor; start again without one")
+            })?,
+    };
+    let listers =
+        registry.listed(List::Templates, start.0).filter(|(_, template)| template.has_lister());
+    let size = engine.env.limits.page_size;
+    let mut sources: Vec<_> = (registry.listed(list, start.0).take(size.saturating_add(1)))
+        .chain(listers.filter(|_| list == List::Resources))
+        .map(|(position, definition)| (position, definition.clone()))
+        .collect();
+    sources.sort_by_key(|(position, _)| *position);
+    let cache = engine.settings.list_caches[list.kind() as usize];
+    let mut pager =
+        Pager { page: Page { list, items: Vec::new(), next: None, cache }, size, start };
+
+    if sources.iter().all(|(_, source)| source.list() == list) {
+        for (position, source) in sources {
+            pager.offer(Place(position, String::new()), || source.listing.rendered(revision));
+        }
+        return Ok(Plan::Reply(Reply::Page(pager.page)));
+    }
+    let gather = move |ctx: Context| -> Work<Reply> {
+        Box::pin(async move {
+            for (position, source) in sources {
+                let has_room = match source.list_resources(ctx.clone()) {
+                    None => pager.offer(Place(position, String::new()), || {
+                        source.listing.rendered(revision)
+                    }),
+                    Some(listing) => {
+                        let mut resources = listing.await?;
+                        resources.sort_by(|a, b| a.uri().cmp(b.uri()));
+                        resources.dedup_by(|a, b| a.uri() == b.uri());
+                        resources.into_iter().all(|resource| {
+                            pager.offer(Place(position, resource.uri().into()), || {
+                                render_resource(resource, revision)
+                            })
+                        })
+                    }
+                };
+                if !has_room {
+                    break;
+                }
+            }
+            Ok(Reply::Page(pager.page))
+        })
+    };
+    Ok(Plan::Work(Method::List(list).name().into(), Box::new(gather)))
+}

@@ -1,0 +1,125 @@
+//! The handlers that a server offers now, by name and in the order of their arrival.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::call::Shared;
+use crate::handler::Definition;
+use crate::model::Kind;
+use crate::wire::List;
+use crate::{Error, json};
+
+#[derive(Default)]
+pub(crate) struct Registry {
+    shelves: [Shelf; 4],
+    declared: [bool; Kind::ALL.len()],
+    last_position: u64,
+}
+
+#[derive(Default)]
+struct Shelf {
+    by_key: HashMap<String, (u64, Arc<Definition>)>,
+    /// A position is never used again, so a cursor stays valid when handlers come and go.
+    in_order: BTreeMap<u64, Arc<Definition>>,
+}
+
+impl Definition {
+    fn label(&self) -> String {
+        format!("the {} `{}` ({})", self.kind.noun(), self.name, self.origin)
+    }
+
+    /// Complaints about the `State` parameters that the server cannot fill.
+    pub(super) fn missing_states(&self, shared: &Shared) -> impl Iterator<Item = String> {
+        self.states.iter().filter(|(id, _)| !shared.states.has(*id)).map(|(_, name)| {
+            format!(
+                "{} takes `State<{name}>`; give a value of that type to `Server::state`",
+                self.label()
+            )
+        })
+    }
+}
+
+impl Registry {
+    pub fn declare(&mut self, kind: Kind) {
+        self.declared[kind as usize] = true;
+    }
+
+    pub fn serves(&self, kind: Kind) -> bool {
+        self.declared[kind as usize]
+    }
+
+    pub fn insert(&mut self, definition: Definition) -> Result<(), String> {
+        if !definition.problems.is_empty() {
+            return Err(format!("{}: {}", definition.label(), definition.problems.join("; ")));
+        }
+        let shelf = &mut self.shelves[definition.list() as usize];
+        if let Some((_, first)) = shelf.by_key.get(definition.key()) {
+            let fix = match definition.kind {
+                Kind::Resource => "give one another URI",
+                _ => "rename one, or add it under `Server::prefixed`",
+            };
+            return Err(format!(
+                "{} and {} both claim `{}`; {fix}",
+                first.label(),
+                definition.label(),
+                first.key()
+            ));
+        }
+        let definition = Arc::new(definition);
+        self.last_position += 1;
+        shelf.by_key.insert(definition.key().into(), (self.last_position, definition.clone()));
+        shelf.in_order.insert(self.last_position, definition.clone());
+        self.declare(definition.kind);
+        Ok(())
+    }
+
+    pub fn remove(&mut self, list: List, key: &str) -> Option<Arc<Definition>> {
+        let shelf = &mut self.shelves[list as usize];
+        let (position, _) = shelf.by_key.remove(key)?;
+        shelf.in_order.remove(&position)
+    }
+
+    pub fn get(&self, list: List, key: &str) -> Option<&Arc<Definition>> {
+        self.shelves[list as usize].by_key.get(key).map(|(_, definition)| definition)
+    }
+
+    /// The handlers of a list, from a position on.
+    pub fn listed(&self, list: List, from: u64) -> impl Iterator<Item = (u64, &Arc<Definition>)> {
+        self.shelves[list as usize]
+            .in_order
+            .range(from..)
+            .map(|(position, found)| (*position, found))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Definition>> {
+        self.shelves.iter().flat_map(|shelf| shelf.in_order.values())
+    }
+
+    pub fn named(&self, list: List, name: &str) -> Result<Arc<Definition>, Error> {
+        let unknown = || {
+            Error::invalid_params(format!(
+                "unknown {}: {}",
+                list.kind().noun(),
+                json::excerpt(name)
+            ))
+        };
+        self.get(list, name).cloned().ok_or_else(unknown)
+    }
+
+    /// The resource at a URI, and the values of its template's variables. A fixed URI comes before
+    /// any template, and an earlier template before a later one.
+    pub fn resource(&self, uri: &str) -> Result<(Arc<Definition>, Value), Error> {
+        if let Some(fixed) = self.get(List::Resources, uri) {
+            return Ok((fixed.clone(), json!({})));
+        }
+        let matched = self.listed(List::Templates, 0).find_map(|(_, template)| {
+            Some(template.match_uri(uri)?.map(|variables| (template.clone(), variables)))
+        });
+        matched.unwrap_or_else(|| {
+            Err(Error::not_found(format!("no resource at {}", json::excerpt(uri)))
+                .with_data(json!({ "uri": uri })))
+        })
+    }
+}

@@ -1,0 +1,46 @@
+//! The `tracing` span of a request, with OpenTelemetry's names for MCP.
+
+use serde_json::Value;
+use tracing::{Span, field};
+
+use crate::jsonrpc::Params;
+use crate::model::Kind;
+use crate::wire::{Method, Terms};
+use crate::{Error, RequestId, json};
+
+pub(super) fn of(method: Method, id: &RequestId, params: &Params<'_>, terms: &Terms) -> Span {
+    let subject = |kind| {
+        let member = method.subject().filter(|_| method == Method::Invoke(kind))?;
+        params.text(member).ok().map(json::excerpt)
+    };
+    let meta = |key| terms.meta.get(key).and_then(Value::as_str);
+    // The macro evaluates these fields only if a subscriber wants the span.
+    tracing::info_span!(
+        target: "mcp::request",
+        "request",
+        otel.name = match subject(Kind::Tool).or_else(|| subject(Kind::Prompt)) {
+            Some(name) => format!("{} {name}", method.name()),
+            None => method.name().into(),
+        },
+        otel.kind = "server",
+        mcp.method.name = method.name(),
+        mcp.protocol.version = terms.revision.as_str(),
+        jsonrpc.request.id = id.to_string(),
+        gen_ai.operation.name = subject(Kind::Tool).map(|_| "execute_tool"),
+        gen_ai.tool.name = subject(Kind::Tool).as_deref(),
+        gen_ai.prompt.name = subject(Kind::Prompt).as_deref(),
+        mcp.resource.uri = subject(Kind::Resource).as_deref(),
+        traceparent = meta("traceparent"),
+        tracestate = meta("tracestate"),
+        baggage = meta("baggage"),
+        "error.type" = field::Empty,
+    )
+}
+
+pub(super) fn record_error(span: &Span, error: &Error) {
+    span.record("error.type", error.code().map(field::display));
+}
+
+pub(super) fn record_tool_error(span: &Span) {
+    span.record("error.type", "tool_error");
+}

@@ -1,0 +1,126 @@
+//! Splits a byte stream into messages, one to a line, without buffering an oversized one.
+
+use crate::call::{Outbox, Responder};
+use crate::error::{Error, code};
+use crate::jsonrpc::Message;
+use crate::server::{Connection, Job};
+
+/// What a pipe holds, and so the most that one read brings.
+const CHUNK: usize = 64 << 10;
+/// The buffer is let go once it has grown past this.
+const LARGEST_KEPT: usize = 4 << 20;
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Line<'a> {
+    Whole(&'a [u8]),
+    /// The start of a line that is over the limit. Its rest is skipped.
+    TooLong(&'a [u8]),
+}
+
+pub(crate) struct Lines {
+    buffer: Vec<u8>,
+    /// `start..end` is unread, and `start..scanned` is known to hold no line break.
+    start: usize,
+    scanned: usize,
+    end: usize,
+    limit: usize,
+    is_skipping: bool,
+    has_ended: bool,
+}
+
+impl Lines {
+    pub fn new(limit: usize) -> Self {
+        Self {
+            buffer: Vec::new(),
+            start: 0,
+            scanned: 0,
+            end: 0,
+            limit,
+            is_skipping: false,
+            has_ended: false,
+        }
+    }
+
+    /// Where the next read should go. Call it only when `next` has returned `None`.
+    pub fn spare(&mut self) -> &mut [u8] {
+        if self.start > 0 {
+            self.buffer.copy_within(self.start..self.end, 0);
+            (self.end, self.scanned, self.start) =
+                (self.end - self.start, self.scanned - self.start, 0);
+        }
+        if self.buffer.len() > LARGEST_KEPT && self.end < CHUNK {
+            self.buffer.truncate(CHUNK);
+            self.buffer.shrink_to_fit();
+        }
+        if self.buffer.len() < self.end + CHUNK {
+            self.buffer.resize(self.end + CHUNK, 0);
+        }
+        &mut self.buffer[self.end..self.end + CHUNK]
+    }
+
+    /// Notes how many bytes a read brought. None means the end, which also ends the last line.
+    pub fn filled(&mut self, count: usize) {
+        self.end += count;
+        self.has_ended = count == 0;
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    pub fn next(&mut self) -> Option<Line<'_>> {
+        while self.start < self.end {
+            let start = self.start;
+            let found = memchr::memchr(b'\n', &self.buffer[self.scanned..self.end])
+                .map(|at| self.scanned + at);
+            let end = found.unwrap_or(self.end);
+            // A carriage return belongs to the line break, which may be yet to come.
+            let is_too_long =
+                end - start - usize::from(self.buffer[start..end].ends_with(b"\r")) > self.limit;
+            if found.is_none() && !self.has_ended && !is_too_long && !self.is_skipping {
+                self.scanned = end;
+                return None;
+            }
+            self.start = found.map_or(end, |at| at + 1);
+            self.scanned = self.start;
+            if std::mem::replace(&mut self.is_skipping, found.is_none()) {
+                continue;
+            }
+            if is_too_long {
+                return Some(Line::TooLong(&self.buffer[start..end.min(start + CHUNK)]));
+            }
+            let start = start
+                + if self.buffer[start..end].starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
+            if !self.buffer[start..end].trim_ascii().is_empty() {
+                return Some(Line::Whole(&self.buffer[start..end]));
+            }
+        }
+        None
+    }
+}
+
+pub(crate) fn too_long(limit: usize) -> Error {
+    Error::coded(
+        code::INVALID_REQUEST,
+        format!("the message is over the `max_message_size` of {limit} bytes"),
+    )
+}
+
+impl Connection {
+    pub(super) fn receive_line(
+        &self,
+        line: Line<'_>,
+        outbox: &std::sync::Arc<Outbox>,
+        jobs: &mut Vec<Job>,
+    ) {
+        let responder = Responder::new(outbox.clone());
+        match line {
+            Line::Whole(bytes) => self.receive(bytes, responder, jobs),
+            Line::TooLong(start) => {
+                let refused =
+                    Message::refused(start, too_long(self.engine.env.limits.message_size));
+                jobs.extend(self.receive_one(refused, 0, responder));
+            }
+        }
+    }
+}

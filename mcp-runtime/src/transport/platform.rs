@@ -1,0 +1,94 @@
+//! All code that differs between operating systems.
+
+use std::fs::File;
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub(crate) use system::terminated;
+
+/// Returns private copies of stdin and stdout, which child processes do not inherit, and points
+/// the process's own at the null device and at stderr.
+pub(super) fn take_standard_streams() -> io::Result<(File, File)> {
+    static TAKEN: AtomicBool = AtomicBool::new(false);
+    if TAKEN.swap(true, Ordering::SeqCst) {
+        return Err(io::Error::other(
+            "another server in this process has taken the standard streams",
+        ));
+    }
+    system::take_standard_streams()
+}
+
+#[cfg(unix)]
+mod system {
+    use std::fs::File;
+    use std::io;
+    use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+    use std::os::unix::net::UnixStream;
+
+    use tokio::signal::unix::{SignalKind, signal};
+
+    /// Resolves at SIGTERM, from the time of this call.
+    pub fn terminated() -> io::Result<impl Future + Send> {
+        let mut signals = signal(SignalKind::terminate())?;
+        Ok(async move { signals.recv().await })
+    }
+
+    pub fn take_standard_streams() -> io::Result<(File, File)> {
+        let streams = (blocking_copy(io::stdin().as_fd())?, blocking_copy(io::stdout().as_fd())?);
+        redirect(libc::STDIN_FILENO, File::open("/dev/null")?.as_fd())?;
+        redirect(libc::STDOUT_FILENO, io::stderr().as_fd())?;
+        Ok(streams)
+    }
+
+    /// A parent may have left the stream non-blocking. std offers that switch only on sockets, but
+    /// the call behind it works on any descriptor.
+    fn blocking_copy(stream: BorrowedFd<'_>) -> io::Result<File> {
+        let copy = UnixStream::from(stream.try_clone_to_owned()?);
+        let _ = copy.set_nonblocking(false);
+        Ok(OwnedFd::from(copy).into())
+    }
+
+    #[allow(unsafe_code)]
+    fn redirect(standard: i32, to: BorrowedFd<'_>) -> io::Result<()> {
+        // SAFETY: `to` is open for the call, and `dup2` replaces the standard descriptor in one
+        // step, so it stays open for everyone who uses it. std has no safe form of `dup2`.
+        let outcome = unsafe { libc::dup2(to.as_raw_fd(), standard) };
+        if outcome < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+    }
+}
+
+#[cfg(windows)]
+mod system {
+    use std::fs::File;
+    use std::io;
+    use std::os::windows::io::{AsHandle, IntoRawHandle, OwnedHandle, RawHandle};
+
+    const STD_INPUT_HANDLE: u32 = -10_i32 as u32;
+    const STD_OUTPUT_HANDLE: u32 = -11_i32 as u32;
+
+    /// Resolves at Ctrl-Break, which is the nearest that Windows has to SIGTERM.
+    pub fn terminated() -> io::Result<impl Future + Send> {
+        let mut signals = tokio::signal::windows::ctrl_break()?;
+        Ok(async move { signals.recv().await })
+    }
+
+    pub fn take_standard_streams() -> io::Result<(File, File)> {
+        let input = io::stdin().as_handle().try_clone_to_owned()?;
+        let output = io::stdout().as_handle().try_clone_to_owned()?;
+        redirect(STD_INPUT_HANDLE, File::open("NUL")?.into())?;
+        redirect(STD_OUTPUT_HANDLE, io::stderr().as_handle().try_clone_to_owned()?)?;
+        Ok((input.into(), output.into()))
+    }
+
+    #[allow(unsafe_code)]
+    fn redirect(standard: u32, to: OwnedHandle) -> io::Result<()> {
+        #[link(name = "kernel32")]
+        unsafe extern "system" {
+            fn SetStdHandle(standard: u32, handle: RawHandle) -> i32;
+        }
+        // SAFETY: the handle is open and is given up here, so it outlives every use as a standard
+        // stream. std has no safe form of `SetStdHandle`.
+        let outcome = unsafe { SetStdHandle(standard, to.into_raw_handle()) };
+        if outcome == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,129 @@
+//! The methods of the protocol, and the revisions that have them.
+
+use crate::Revision;
+use crate::model::Kind;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Method {
+    Initialize,
+    Discover,
+    Ping,
+    SetLevel,
+    List(List),
+    /// Calls a tool, gets a prompt or reads a resource.
+    Invoke(Kind),
+    Complete,
+    Subscribe,
+    Unsubscribe,
+    Listen,
+}
+
+const METHODS: &[(&str, Method)] = &[
+    ("tools/call", Method::Invoke(Kind::Tool)),
+    ("prompts/get", Method::Invoke(Kind::Prompt)),
+    ("resources/read", Method::Invoke(Kind::Resource)),
+    ("tools/list", Method::List(List::Tools)),
+    ("prompts/list", Method::List(List::Prompts)),
+    ("resources/list", Method::List(List::Resources)),
+    ("resources/templates/list", Method::List(List::Templates)),
+    ("initialize", Method::Initialize),
+    ("server/discover", Method::Discover),
+    ("ping", Method::Ping),
+    ("logging/setLevel", Method::SetLevel),
+    ("completion/complete", Method::Complete),
+    ("resources/subscribe", Method::Subscribe),
+    ("resources/unsubscribe", Method::Unsubscribe),
+    ("subscriptions/listen", Method::Listen),
+];
+
+impl Method {
+    pub fn named(name: &str) -> Option<Self> {
+        METHODS.iter().find(|(known, _)| *known == name).map(|(_, method)| *method)
+    }
+
+    pub fn name(self) -> &'static str {
+        METHODS.iter().find(|(_, method)| *method == self).map_or("", |(name, _)| name)
+    }
+
+    pub fn exists_in(self, revision: Revision) -> bool {
+        match self {
+            Self::List(_) | Self::Invoke(_) | Self::Complete => true,
+            Self::Initialize
+            | Self::Ping
+            | Self::SetLevel
+            | Self::Subscribe
+            | Self::Unsubscribe => revision.has_sessions(),
+            Self::Discover | Self::Listen => !revision.has_sessions(),
+        }
+    }
+
+    /// The member of `params` that says what the request is about.
+    pub fn subject(self) -> Option<&'static str> {
+        match self {
+            Self::Invoke(Kind::Resource) => Some("uri"),
+            Self::Invoke(_) => Some("name"),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum List {
+    Tools,
+    Prompts,
+    Resources,
+    Templates,
+}
+
+impl List {
+    pub fn kind(self) -> Kind {
+        match self {
+            Self::Tools => Kind::Tool,
+            Self::Prompts => Kind::Prompt,
+            Self::Resources | Self::Templates => Kind::Resource,
+        }
+    }
+
+    /// The member of the result that holds the items.
+    pub fn member(self) -> &'static str {
+        if self == Self::Templates { "resourceTemplates" } else { self.kind().plural() }
+    }
+}
+
+/// Something that a server announces to those who listen.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Change {
+    List(Kind),
+    Resource(String),
+}
+
+impl Change {
+    pub fn method(&self) -> &'static str {
+        match self {
+            Self::List(Kind::Tool) => "notifications/tools/list_changed",
+            Self::List(Kind::Prompt) => "notifications/prompts/list_changed",
+            Self::List(Kind::Resource) => "notifications/resources/list_changed",
+            Self::Resource(_) => "notifications/resources/updated",
+        }
+    }
+}
+
+/// Whether some revision defines this notification.
+pub(crate) fn is_standard_notification(method: &str) -> bool {
+    const NAMES: [&str; 13] = [
+        "initialized",
+        "cancelled",
+        "progress",
+        "message",
+        "roots/list_changed",
+        "tools/list_changed",
+        "prompts/list_changed",
+        "resources/list_changed",
+        "resources/updated",
+        "elicitation/complete",
+        "subscriptions/acknowledged",
+        "tasks",
+        "tasks/status",
+    ];
+    method.strip_prefix("notifications/").is_some_and(|name| NAMES.contains(&name))
+}

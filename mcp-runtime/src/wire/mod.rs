@@ -1,0 +1,44 @@
+//! The wire form of each revision. No other module branches on a revision.
+
+mod downgrade;
+mod method;
+pub(crate) mod notice;
+mod reply;
+mod terms;
+
+pub(crate) use downgrade::{Listing, render_resource};
+pub(crate) use method::{Change, List, Method, is_standard_notification};
+pub(crate) use reply::{Identity, Offer, Page, Reply, write_error, write_response};
+pub(crate) use terms::{Handshake, LogFilter, Terms};
+
+use crate::Revision;
+
+/// The keys of `_meta` that the protocol defines.
+pub(crate) mod key {
+    pub const REVISION: &str = "io.modelcontextprotocol/protocolVersion";
+    pub const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
+    pub const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
+    pub const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
+    pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
+    pub const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
+    pub const PROGRESS_TOKEN: &str = "progressToken";
+}
+
+impl Revision {
+    pub(crate) const NEWEST: Self = Self::V2026_07_28;
+    pub(crate) const NEWEST_LEGACY: Self = Self::V2025_11_25;
+
+    /// Whether a connection opens with `initialize` and keeps state. Such a server may send
+    /// requests and notifications that nobody asked for; a modern one may not.
+    pub(crate) fn has_sessions(self) -> bool {
+        self <= Self::NEWEST_LEGACY
+    }
+
+    pub(crate) fn has_batches(self) -> bool {
+        self == Self::V2025_03_26
+    }
+
+    fn newest_first() -> Vec<&'static str> {
+        Self::ALL.iter().rev().map(|revision| revision.as_str()).collect()
+    }
+}

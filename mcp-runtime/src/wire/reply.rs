@@ -1,0 +1,247 @@
+//! Responses, written straight into a buffer.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{List, downgrade, key};
+use crate::error::{Error, code};
+use crate::json::{self, Object};
+use crate::model::Kind;
+use crate::{
+    CacheHint, Content, Implementation, Message, RequestId, ResourceContents, Revision, ToolOutput,
+};
+
+/// The result of a request, in no particular revision.
+#[derive(Debug)]
+pub(crate) enum Reply {
+    Empty,
+    /// The answer to `initialize` or `server/discover`.
+    Offer(Box<Offer>),
+    Page(Page),
+    Tool(ToolOutput),
+    Prompt {
+        description: Option<Value>,
+        messages: Vec<Message>,
+    },
+    Contents(Vec<ResourceContents>, CacheHint),
+    Suggestions(Vec<String>),
+    /// The graceful end of a listen stream.
+    StreamEnded,
+}
+
+#[derive(Debug)]
+pub(crate) struct Offer {
+    pub kinds: Vec<Kind>,
+    pub completes: bool,
+    pub extensions: Object,
+    pub instructions: Option<String>,
+    /// Whether changes can reach this client.
+    pub announces: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Page {
+    pub list: List,
+    pub items: Vec<Arc<[u8]>>,
+    pub next: Option<String>,
+    pub cache: CacheHint,
+}
+
+/// The server's name, and the end of a modern result, which repeats it.
+pub(crate) struct Identity {
+    pub info: Implementation,
+    modern_ending: Vec<u8>,
+}
+
+impl Identity {
+    pub fn new(info: Implementation) -> Self {
+        let mut modern_ending = br#""_meta":"#.to_vec();
+        json::write(&mut modern_ending, &json!({ key::SERVER_INFO: info }));
+        Self { info, modern_ending }
+    }
+}
+
+/// Writes the members of an object, with the commas between them.
+struct Members<'a>(&'a mut Vec<u8>);
+
+impl Members<'_> {
+    fn separated(&mut self) -> &mut Vec<u8> {
+        if !matches!(self.0.last(), Some(b'{' | b'[')) {
+            self.0.push(b',');
+        }
+        self.0
+    }
+
+    /// `name` is one of ours, and needs no escaping.
+    fn key(&mut self, name: &str) -> &mut Vec<u8> {
+        let out = self.separated();
+        out.push(b'"');
+        out.extend_from_slice(name.as_bytes());
+        out.extend_from_slice(b"\":");
+        out
+    }
+
+    fn put(&mut self, name: &str, value: &(impl Serialize + ?Sized)) {
+        json::write(self.key(name), value);
+    }
+
+    fn list<T>(&mut self, name: &str, items: Vec<T>, write: impl Fn(&mut Vec<u8>, T)) {
+        self.key(name).push(b'[');
+        for item in items {
+            write(self.separated(), item);
+        }
+        self.0.push(b']');
+    }
+}
+
+pub(crate) fn write_response(
+    out: &mut Vec<u8>,
+    revision: Revision,
+    server: &Identity,
+    id: &RequestId,
+    reply: Reply,
+) {
+    out.extend_from_slice(br#"{"jsonrpc":"2.0","id":"#);
+    json::write(out, id);
+    out.extend_from_slice(br#","result":{"#);
+    let mut result = Members(out);
+    let mut meta = Object::new();
+    let mut cache = None;
+    match reply {
+        Reply::Empty => {}
+        Reply::Offer(offer) => {
+            write_offer(&mut result, revision, server, *offer);
+            cache = Some(CacheHint::default());
+        }
+        Reply::Page(page) => {
+            result.list(page.list.member(), page.items, |out, item| out.extend_from_slice(&item));
+            page.next.iter().for_each(|cursor| result.put("nextCursor", cursor));
+            cache = Some(page.cache);
+        }
+        Reply::Tool(output) => meta = write_tool_output(&mut result, revision, output),
+        Reply::Prompt { description, messages } => {
+            description.iter().for_each(|text| result.put("description", text));
+            result.list("messages", messages, |out, message| {
+                json::write(out, &message_json(message, revision))
+            });
+        }
+        Reply::Contents(contents, hint) => {
+            result.list("contents", contents, |out, ResourceContents(mut contents)| {
+                downgrade::strip_newer(&mut contents, revision);
+                json::write(out, &contents);
+            });
+            cache = Some(hint);
+        }
+        Reply::Suggestions(mut values) => {
+            const MOST: usize = 100;
+            let total = values.len();
+            values.truncate(MOST);
+            result.put(
+                "completion",
+                &json!({ "values": values, "total": total, "hasMore": total > MOST }),
+            );
+        }
+        Reply::StreamEnded => drop(meta.insert(key::SUBSCRIPTION.into(), json!(id))),
+    }
+    if !revision.has_sessions() {
+        if let Some(hint) = cache {
+            const LARGEST_IN_JAVASCRIPT: u128 = (1 << 53) - 1;
+            result.put("ttlMs", &hint.ttl.as_millis().min(LARGEST_IN_JAVASCRIPT));
+            result.put("cacheScope", if hint.public { "public" } else { "private" });
+        }
+        result.key("resultType").extend_from_slice(br#""complete""#);
+        if meta.is_empty() {
+            result.separated().extend_from_slice(&server.modern_ending);
+        } else {
+            meta.insert(key::SERVER_INFO.into(), json!(server.info));
+        }
+    }
+    if !meta.is_empty() {
+        result.put("_meta", &meta);
+    }
+    out.extend_from_slice(b"}}");
+}
+
+pub(super) fn message_json(message: Message, revision: Revision) -> Object {
+    let content = downgrade::content(message.content, revision);
+    Object::from_iter([
+        ("role".into(), message.role.as_str().into()),
+        ("content".into(), content.into()),
+    ])
+}
+
+/// Returns the result's `_meta`.
+fn write_tool_output(result: &mut Members<'_>, revision: Revision, output: ToolOutput) -> Object {
+    result.list("content", output.content, |out, block: Content| match block.as_plain_text() {
+        Some(text) => {
+            out.extend_from_slice(br#"{"type":"text","text":"#);
+            json::write(out, text);
+            out.push(b'}');
+        }
+        None => json::write(out, &downgrade::content(block, revision)),
+    });
+    if let Some(json) = output.structured.filter(|_| revision >= Revision::V2025_06_18) {
+        result.key("structuredContent").extend_from_slice(json.as_bytes());
+    }
+    if output.is_error {
+        result.put("isError", &true);
+    }
+    output.meta
+}
+
+fn write_offer(result: &mut Members<'_>, revision: Revision, server: &Identity, offer: Offer) {
+    let mut capabilities = json!({ "logging": {} });
+    for kind in offer.kinds {
+        capabilities[kind.plural()] = json!({ "listChanged": offer.announces });
+        if kind == Kind::Resource {
+            capabilities[kind.plural()]["subscribe"] = offer.announces.into();
+        }
+    }
+    if offer.completes && revision >= Revision::V2025_03_26 {
+        capabilities["completions"] = json!({});
+    }
+    if !offer.extensions.is_empty() {
+        let member = if revision.has_sessions() { "experimental" } else { "extensions" };
+        capabilities[member] = offer.extensions.into();
+    }
+    result.put("capabilities", &capabilities);
+    offer.instructions.iter().for_each(|text| result.put("instructions", text));
+    if revision.has_sessions() {
+        let mut info = server.info.0.clone();
+        downgrade::strip_newer(&mut info, revision);
+        result.put("protocolVersion", revision.as_str());
+        result.put("serverInfo", &info);
+    } else {
+        result.put("supportedVersions", &Revision::newest_first());
+    }
+}
+
+/// Writes an error response, and returns the code that it carries.
+pub(crate) fn write_error(
+    out: &mut Vec<u8>,
+    revision: Option<Revision>,
+    id: Option<&RequestId>,
+    error: &Error,
+) -> i64 {
+    let code = match error.code().unwrap_or(code::INTERNAL) {
+        code::RESOURCE_NOT_FOUND if revision.is_some_and(|r| !r.has_sessions()) => {
+            code::INVALID_PARAMS
+        }
+        code => code,
+    };
+    let mut body = json!({ "code": code, "message": error.to_string() });
+    if let Some(data) = error.data() {
+        body["data"] = data.clone();
+    }
+    out.extend_from_slice(br#"{"jsonrpc":"2.0""#);
+    let mut response = Members(out);
+    // JSON-RPC wants `null` for an id that could not be read. Later revisions forbid that.
+    if id.is_some() || revision.is_some_and(|revision| revision < Revision::V2025_11_25) {
+        response.put("id", &id);
+    }
+    response.put("error", &body);
+    out.push(b'}');
+    code
+}
