@@ -1,0 +1,309 @@
+//! Turns a checked handler into the expression that defines it.
+//!
+//! The expression expects `__mcp` to name the runtime's private module and, in a service, `__this`
+//! to hold the service. Whatever concerns one parameter is a statement of its own, so that the
+//! parameter's `#[cfg]` can go on it.
+
+use proc_macro2::{Literal, Span, TokenStream};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Expr, Ident, Path, ReturnType, Type};
+
+use crate::attr::{self, Keyed};
+use crate::model::{Description, Handler, Parameter};
+use crate::signature::without_lifetimes;
+use crate::template;
+
+/// Points errors at the user's token, while lints still see generated code.
+pub fn at(span: Span) -> Span {
+    Span::call_site().located_at(span)
+}
+
+/// Whether `complete` or `list` names a method of the service.
+pub fn is_method(path: &Path) -> bool {
+    path.segments.len() > 1 && path.segments[0].ident == "Self"
+}
+
+/// `service` is the type whose method the handler is.
+pub fn definition(handler: &Handler, service: Option<&str>) -> TokenStream {
+    let Handler { name, sig, .. } = handler;
+    let kind = format_ident!("{}", handler.kind.type_name());
+    let path = service
+        .map_or(format!("::{} (", sig.ident), |service| format!("::{service}::{} (", sig.ident));
+    let line = quote_spanned!(sig.ident.span()=> ::core::line!());
+    let options = options(handler);
+    let counts_contexts =
+        (handler.parameters.len() > 1).then(|| quote!(let __contexts = __mcp::NoContext;));
+    let parameters =
+        handler.parameters.iter().enumerate().map(|(index, each)| parameter(handler, index, each));
+    let returned = returned(handler);
+    let classify = format_ident!("of_{}", handler.kind.noun());
+    let run = run(handler, service.is_some(), &returned);
+    quote!({
+        let mut __draft = __mcp::Draft::new(
+            __mcp::Kind::#kind,
+            #name,
+            ::core::concat!(::core::module_path!(), #path, ::core::file!(), ":", #line, ")"),
+        );
+        #options
+        #counts_contexts
+        #(#parameters)*
+        let __conversion = __mcp::probe::<#returned>().unwrapped().value().#classify();
+        __draft.returns::<#returned, _, _>(__conversion);
+        #run
+    })
+}
+
+fn options(handler: &Handler) -> TokenStream {
+    let mut calls = Vec::new();
+    calls.extend(handler.description.iter().map(|description| match description {
+        Description::Docs(docs) => quote!(docs(#docs)),
+        Description::Given(text) => quote!(text("description", #text)),
+    }));
+    calls.extend(handler.texts.iter().map(|(member, text)| quote!(text(#member, #text))));
+    calls.extend(handler.icon.iter().map(|icon| quote!(icon(#icon))));
+    calls.extend(handler.meta.iter().map(|meta| match attr::is_braced(meta) {
+        true => quote!(meta(&__mcp::json!(#meta))),
+        false => quote!(meta(&(#meta))),
+    }));
+    calls.extend(
+        handler.hints.iter().map(|(hint, Keyed { value, .. })| quote!(hint(#hint, #value))),
+    );
+    calls.extend(handler.strict.map(|strict| quote!(strict(#strict))));
+    calls.extend(handler.timeout.iter().map(|Keyed { value, .. }| quote!(timeout(#value))));
+    calls.extend(handler.scopes.iter().map(|scope| quote!(scope(#scope))));
+    if let Some(uri) = &handler.uri {
+        let (ttl, public) = (handler.ttl.unwrap_or(0), handler.public);
+        calls.push(quote!(cache(#ttl, #public)));
+        calls.push(if uri.value().contains('{') {
+            quote!(template(#uri))
+        } else {
+            quote!(text("uri", #uri))
+        });
+    }
+    calls.extend(handler.list.iter().map(|list| {
+        let lister = helper(&list.value, &quote!(__asked));
+        quote!(lister(#lister))
+    }));
+    quote!(#(__draft.#calls;)*)
+}
+
+/// A closure that calls the function which `complete` or `list` names.
+fn helper(function: &Path, context: &TokenStream) -> TokenStream {
+    let span = at(function.segments.last().map_or(function.span(), |last| last.ident.span()));
+    let share = is_method(function).then(share_service);
+    let this = is_method(function).then(|| quote!(&*__this,));
+    let call = quote_spanned!(span=> #function(#this &__asked));
+    let items = quote_spanned!(span=> __manner.call(#call).items());
+    quote!({
+        #share
+        move |__asked| {
+            #share
+            let __manner = __mcp::returned_by(|| #call).manner();
+            __manner.start(#context.clone(), async move {
+                let __items = #items;
+                __items.await
+            })
+        }
+    })
+}
+
+fn share_service() -> TokenStream {
+    quote!(let __this = __mcp::Arc::clone(&__this);)
+}
+
+fn slot(index: usize) -> Ident {
+    format_ident!("__slot{index}")
+}
+
+fn parameter(handler: &Handler, index: usize, parameter: &Parameter) -> TokenStream {
+    let slot = slot(index);
+    let ty = without_lifetimes(parameter.typed.ty.to_token_stream(), &handler.sig.generics);
+    let name = parameter.name.as_ref().map_or("_".into(), syn::LitStr::value);
+    let mut statements = vec![quote! {
+        let #slot = __draft.parameter::<#ty, _, _, _>(__mcp::probe::<#ty>().class(), #name);
+    }];
+    statements.extend(role_checks(handler, parameter).iter().map(|check| quote!(#slot.#check();)));
+    if handler.parameters.len() > 1 {
+        let seen = Ident::new("__contexts", at(parameter.typed.pat.span()));
+        statements.push(quote!(let __contexts = #slot.count_contexts(#seen);));
+    }
+    if let Some(default) = &parameter.default {
+        let default = default_value(default.value.as_ref(), &ty);
+        statements.push(quote!(let #slot = #slot.or(|| #default);));
+        statements.push(quote!(__draft.keyword("default", #slot.shown().json());));
+    }
+    statements.extend(keywords(parameter).into_iter().map(|call| quote!(__draft.#call;)));
+    let cfgs: Vec<_> = parameter.cfgs().collect();
+    statements.into_iter().map(|statement| quote!(#(#cfgs)* #statement)).collect()
+}
+
+/// The methods that compile only if the parameter's type suits the way it is written. No type
+/// fails two of them.
+fn role_checks(handler: &Handler, parameter: &Parameter) -> Vec<Ident> {
+    let check = |method| Ident::new(method, parameter.typed.pat.span());
+    let mut checks = Vec::new();
+    if let Some(uri) = handler.uri.as_ref().map(syn::LitStr::value) {
+        if template::variables(&uri)
+            .is_ok_and(|names| names.iter().any(|name| parameter.is_named(name)))
+        {
+            return vec![check("takes_variable")];
+        }
+        checks.push(check("needs_no_variable"));
+    } else if parameter.name.is_none() && parameter.flatten.is_none() {
+        checks.push(check("needs_no_name"));
+    }
+    checks.extend(
+        parameter.options.iter().map(|options| Ident::new("takes_options", options.span())),
+    );
+    checks
+}
+
+fn default_value(given: Option<&Expr>, ty: &TokenStream) -> TokenStream {
+    let Some(given) = given else { return quote!(__mcp::default_of::<#ty, _, _>()) };
+    // Several types fit a parameter, so an expression that takes its type from its use needs telling.
+    let is_open = match given {
+        Expr::MethodCall(call) => ["into", "collect"].iter().any(|open| call.method == open),
+        Expr::Call(call) => {
+            attr::path(Some(&call.func)).is_some_and(|path| path.segments[0].ident == "Default")
+        }
+        Expr::Path(path) => path.path.is_ident("None"),
+        _ => false,
+    };
+    if is_open {
+        quote!(__mcp::default_from::<#ty, _, _>(::core::convert::identity::<#ty>(#given)))
+    } else {
+        quote!(__mcp::default_from::<#ty, _, _>(#given))
+    }
+}
+
+fn keywords(parameter: &Parameter) -> Vec<TokenStream> {
+    let mut calls = Vec::new();
+    calls.extend(parameter.description.iter().map(|description| match description {
+        Description::Docs(docs) => quote!(parameter_docs(#docs)),
+        Description::Given(text) => quote!(text_keyword("description", #text)),
+    }));
+    for Keyed { key, value } in parameter.min.iter().chain(&parameter.max) {
+        let (key, value) = (key.to_string(), widened(value));
+        calls.push(quote!(bound(#key, #value)));
+    }
+    for Keyed { key, value } in parameter.min_len.iter().chain(&parameter.max_len) {
+        let key = key.to_string();
+        calls.push(quote!(length(#key, #value)));
+    }
+    for Keyed { key, value } in parameter.pattern.iter().chain(&parameter.header) {
+        let key = key.to_string();
+        calls.push(quote!(text_keyword(#key, #value)));
+    }
+    calls.extend(parameter.flatten.iter().map(|_| quote!(flatten())));
+    calls.extend(parameter.complete.iter().map(|complete| {
+        let completer = helper(&complete.value, &quote!(__asked.context()));
+        quote!(completer(#completer))
+    }));
+    calls
+}
+
+/// A bound that is written with literals alone, such as `1 << 40`, would overflow as an `i32`.
+fn widened(bound: &Expr) -> TokenStream {
+    fn is_untyped_integer(expr: &Expr) -> bool {
+        match attr::ungroup(expr) {
+            Expr::Binary(binary) => {
+                is_untyped_integer(&binary.left) && is_untyped_integer(&binary.right)
+            }
+            Expr::Unary(syn::ExprUnary { expr, .. }) | Expr::Paren(syn::ExprParen { expr, .. }) => {
+                is_untyped_integer(expr)
+            }
+            expr => {
+                matches!(attr::literal(expr), Some(syn::Lit::Int(number)) if number.suffix().is_empty())
+            }
+        }
+    }
+    match attr::literal(bound) {
+        Some(syn::Lit::Int(number)) if let Ok(number) = number.base10_parse() => {
+            Literal::u64_suffixed(number).into_token_stream()
+        }
+        _ if is_untyped_integer(bound) => quote!(::core::convert::identity::<i64>(#bound)),
+        _ => bound.into_token_stream(),
+    }
+}
+
+fn returned(handler: &Handler) -> TokenStream {
+    match &handler.sig.output {
+        ReturnType::Type(_, ty) if !matches!(**ty, Type::Never(_)) => {
+            without_lifetimes(ty.to_token_stream(), &handler.sig.generics)
+        }
+        _ => quote_spanned!(handler.sig.ident.span()=> ()),
+    }
+}
+
+/// Finishes the draft with the closure that reads the arguments and calls the function.
+fn run(handler: &Handler, in_service: bool, returned: &TokenStream) -> TokenStream {
+    let (mut takes, mut unwraps, mut passes) = (Vec::new(), Vec::new(), Vec::new());
+    for (index, parameter) in handler.parameters.iter().enumerate() {
+        let (slot, held) = (slot(index), format_ident!("__held{index}"));
+        let cfgs: Vec<_> = parameter.cfgs().collect();
+        // All are taken before any is unwrapped, so that a refusal lists every bad argument.
+        takes.push(quote!(#(#cfgs)* let #held = #slot.take(__arguments);));
+        unwraps.push(quote!(#(#cfgs)* let #held = #held?;));
+        passes.push(quote!(#(#cfgs)* #held.pass()));
+    }
+    let ident = &handler.sig.ident;
+    let share = handler.sig.receiver().map(|_| share_service());
+    let this = handler.sig.receiver().map(|_| quote!(&__this,));
+    let owner = in_service.then(|| quote!(Self::));
+    let call = quote!(#owner #ident(#this #(#passes),*));
+    let start = match handler.sig.asyncness {
+        Some(_) => quote_spanned! {at(ident.span())=>
+            __mcp::drop_what_is_not_send_before_awaiting(async move {
+                __mcp::outcome::<#returned, _, _>(__conversion, #call.await)
+            })
+        },
+        None => quote_spanned! {at(ident.span())=>
+            __mcp::blocking(__arguments, move || __mcp::outcome::<#returned, _, _>(__conversion, #call))
+        },
+    };
+    quote! {
+        #share
+        __draft.finish(move |__arguments| {
+            #(#takes)*
+            #(#unwraps)*
+            #share
+            #start
+        })
+    }
+}
+
+/// The type that shares a function's name and carries its definition. Without a definition it is
+/// a stand-in, so that listing a broken handler is no second error.
+pub fn namesake(
+    handler: &Handler,
+    vis: &syn::Visibility,
+    definition: Option<TokenStream>,
+) -> TokenStream {
+    let Handler { root, kind, .. } = handler;
+    let mut ident = handler.sig.ident.clone();
+    ident.set_span(at(ident.span()));
+    let is_kind = format_ident!("Is{}", kind.type_name());
+    let key = handler.key();
+    let (key, define) = match definition {
+        Some(definition) => {
+            (quote!(Some(#key)), quote!({ use #root::__private as __mcp; #definition }))
+        }
+        None => (quote!(None), quote!(::core::unreachable!())),
+    };
+    let allow_deprecated = handler.is_deprecated.then(|| quote!(#[allow(deprecated)]));
+    quote! {
+        #[doc(hidden)]
+        #vis enum #ident {}
+
+        #allow_deprecated
+        #[diagnostic::do_not_recommend]
+        impl #root::__private::#is_kind for #ident {
+            const KEY: #root::__private::Key = ::core::option::Option::#key;
+
+            fn define() -> #root::__private::Defined {
+                #define
+            }
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The macros of `mcp-runtime`. Depend on that crate, which re-exports and documents them.
+//!
+//! A handler goes from `attr` and `signature` to `model`, through `validate`, to `expand`. The
+//! output is the user's function, a descriptor and a thin adapter; all logic is in the runtime.
+
+mod attr;
+mod errors;
+mod expand;
+mod function;
+mod list;
+mod model;
+mod notification;
+mod service;
+mod signature;
+mod template;
+mod validate;
+
+use proc_macro::TokenStream;
+
+use model::Kind;
+
+/// Makes a function a tool, to be listed with `tools![]`.
+///
+/// The function stays an ordinary one that tests can call. An `async fn` is dropped when its call is
+/// cancelled; a plain `fn` runs on a blocking thread. A hidden type of the same name carries the
+/// definition, so the function cannot share its name with a module or type in the same scope, and
+/// it hides a crate of that name: rename the function, and keep the tool's name with `name`.
+///
+/// | on the function | meaning |
+/// |---|---|
+/// | doc comment, or `description = ".."` | Required. |
+/// | `name = ".."` | Defaults to the function's name. |
+/// | `title = ".."`, `icon = "URL"` | For people. |
+/// | `meta = { "key": value }` | Its `_meta`. Any expression that serializes to an object also works. |
+/// | `read_only`, `destructive`, `idempotent`, `open_world` | The protocol's hints. Each also takes `= false`. |
+/// | `timeout = "60s"` | Ends a longer call with an `isError` result. |
+/// | `strict` | Refuses unknown arguments. `destructive` implies it, unless `strict = false`. |
+/// | `scopes = [".."]` | The OAuth scopes that a caller needs over HTTP. |
+/// | `crate = path` | The runtime crate, if it is renamed or re-exported. |
+///
+/// | parameter | meaning |
+/// |---|---|
+/// | `Context`, `&Context` | The request's context. |
+/// | `State<T>`, `&State<T>` | The value given to `Server::state`. |
+/// | any `Deserialize + JsonSchema` type, `&T`, `Option<&T>` | An argument, described by its doc comment. An `Option` may be left out. |
+///
+/// | in `#[arg(..)]` | meaning |
+/// |---|---|
+/// | `default`, `default = expr` | The value when the argument is absent or `null`. The schema shows it if the type is `Serialize`. |
+/// | `min`, `max` | Inclusive bounds of a number. |
+/// | `min_len`, `max_len` | Bounds on the characters of a string or the items of a list. |
+/// | `pattern = ".."` | A regular expression that a string must contain a match of. |
+/// | `rename = ".."`, `description = ".."` | Replace the parameter's name and doc comment. |
+/// | `flatten` | The fields of a struct, or the entries of a map, become arguments. |
+/// | `header`, `header = "Name"` | HTTP clients repeat the value in an `Mcp-Param-Name` header. |
+///
+/// | return type | result |
+/// |---|---|
+/// | a string, number or `bool` | One text block. |
+/// | `()` | No content. |
+/// | `Content`, `Vec<Content>`, `ToolOutput` | As given. |
+/// | any other `Serialize + JsonSchema` type | Structured content, with an output schema. One that is no object is wrapped as `{"result": ..}`. |
+/// | `Result<T, E>` | `Err` is an `isError` result that gives the chain of causes. |
+#[proc_macro_attribute]
+pub fn tool(options: TokenStream, item: TokenStream) -> TokenStream {
+    function::expand(Kind::Tool, options.into(), item.into()).into()
+}
+
+/// Makes a function a prompt, to be listed with `prompts![]`.
+///
+/// It takes the parameters of a [`tool`](macro@tool), and its `name`, `title`, `description`,
+/// `icon`, `meta`, `timeout`, `scopes` and `crate`. Clients send every argument as a string, which
+/// is read as the parameter's type.
+///
+/// It returns a string, a `Message`, `Content`, a `Vec` of messages or content, or a `Result` of one
+/// of these. Whatever is not a `Message` is spoken by the user.
+///
+/// An enum argument completes itself. For others, `#[arg(complete = f)]` names a function, plain or
+/// async, that takes `&str` or `&Completion` and returns `Vec<String>` or a `Result` of that.
+#[proc_macro_attribute]
+pub fn prompt(options: TokenStream, item: TokenStream) -> TokenStream {
+    function::expand(Kind::Prompt, options.into(), item.into()).into()
+}
+
+/// Makes a function a resource, to be listed with `resources![]`.
+///
+/// The URI comes first, as in `#[mcp::resource("notes://{folder}/{+path}")]`. Each variable is the
+/// parameter of that name, percent-decoded and read as its type: `{name}` is one segment, and
+/// `{+name}` may be several. A value with a `..` segment, a NUL, a backslash or a leading `/` is
+/// refused before the function runs. Variables complete as the arguments of a
+/// [`prompt`](macro@prompt) do, and the keys of a prompt apply too.
+///
+/// | key | meaning |
+/// |---|---|
+/// | `mime = ".."` | The media type. The default follows the return type. |
+/// | `ttl = "5m"` | How long a client may keep the contents. The default is zero. |
+/// | `public` | The contents are the same for everyone, so caches may share them. |
+/// | `list = f` | Lists a template's resources. `f` is plain or async, takes `&Context`, and returns `Vec<ResourceInfo>`, a `Vec<String>` of URIs, or a `Result` of either. |
+///
+/// | return type | contents |
+/// |---|---|
+/// | `String`, `&str` | Text, by default `text/plain`. |
+/// | `Vec<u8>`, `&[u8]` | Binary, by default `application/octet-stream`. |
+/// | `ResourceContents`, or a `Vec` of them | As given. |
+/// | any other `Serialize` type | JSON text, by default `application/json`. |
+/// | `Option<T>` | `None` means that the resource does not exist. |
+/// | `Result<T, E>` | `Err` is a protocol error. |
+#[proc_macro_attribute]
+pub fn resource(options: TokenStream, item: TokenStream) -> TokenStream {
+    function::expand(Kind::Resource, options.into(), item.into()).into()
+}
+
+/// Makes the marked methods of an `impl` block a service, to be given to `Server::service`.
+///
+/// Methods are marked [`tool`](macro@tool), [`prompt`](macro@prompt) or
+/// [`resource`](macro@resource), and take `&self` or no receiver. A method named by
+/// `complete = Self::f` or `list = Self::f` gets `&self` first. A type has one such block.
+/// `#[mcp::service(crate = path)]` names a renamed runtime crate for the whole block.
+#[proc_macro_attribute]
+pub fn service(options: TokenStream, item: TokenStream) -> TokenStream {
+    service::expand(options.into(), item.into()).into()
+}
+
+/// Makes a type a custom notification, named by `#[notification(method = "acme/indexed")]`.
+///
+/// A method that the protocol reserves does not compile. `#[notification(crate = path)]` names a
+/// renamed runtime crate.
+#[proc_macro_derive(Notification, attributes(notification))]
+pub fn derive_notification(item: TokenStream) -> TokenStream {
+    notification::expand(item.into()).into()
+}
+
+#[doc(hidden)]
+#[proc_macro]
+pub fn list(input: TokenStream) -> TokenStream {
+    list::expand(input.into()).into()
+}

@@ -1,0 +1,217 @@
+//! One handler: how it is listed, and how it is called.
+
+use std::any::TypeId;
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, future, mem};
+
+use serde_json::Value;
+
+use super::{Arguments, Completer, Outcome, Source, Template};
+use crate::Error;
+use crate::call::{Context, Work};
+use crate::json::{self, Object};
+use crate::model::{CacheHint, Kind, ResourceInfo};
+use crate::schema::{Input, Output};
+use crate::sync::Mutex;
+use crate::wire::{List, Listing};
+
+/// Reads the arguments and starts the handler. After `None`, the arguments know what went wrong.
+pub(crate) type Run = Box<dyn Fn(&mut Arguments<'_>) -> Option<Work<Outcome>> + Send + Sync>;
+
+type Lister = Box<dyn Fn(Context) -> Work<Vec<ResourceInfo>> + Send + Sync>;
+
+/// A tool, prompt or resource.
+pub struct Definition {
+    pub(crate) kind: Kind,
+    pub(crate) name: Arc<str>,
+    /// Where it was written, for the message about two handlers with one name.
+    pub(crate) origin: String,
+    /// What is wrong with it. Each is an error at start-up.
+    pub(crate) problems: Vec<String>,
+    /// The `State` types that it takes, with their names.
+    pub(crate) states: Vec<(TypeId, &'static str)>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) scopes: Vec<String>,
+    pub(crate) listing: Listing,
+    pub(crate) input: Option<Input>,
+    pub(crate) output: Option<Output>,
+    /// Unless the author says, a destructive tool is strict and others are not.
+    pub(crate) strict: Option<bool>,
+    pub(crate) cache: CacheHint,
+    pub(crate) template: Option<Template>,
+    /// Where each parameter of the function finds its value.
+    pub(crate) sources: Vec<Source>,
+    pub(crate) completers: Vec<(&'static str, Completer)>,
+    pub(crate) lister: Option<Lister>,
+    pub(crate) run: Run,
+    /// The unknown keys that have been reported.
+    pub(super) reported: Mutex<HashSet<String>>,
+}
+
+impl Definition {
+    pub(crate) fn new(kind: Kind, name: &str, origin: String) -> Self {
+        let mut this = Self {
+            kind,
+            name: Arc::default(),
+            origin,
+            problems: Vec::new(),
+            states: Vec::new(),
+            timeout: None,
+            scopes: Vec::new(),
+            listing: Listing::new(Object::new(), None),
+            input: None,
+            output: None,
+            strict: None,
+            cache: CacheHint::default(),
+            template: None,
+            sources: Vec::new(),
+            completers: Vec::new(),
+            lister: None,
+            run: Box::new(|_| None),
+            reported: Mutex::default(),
+        };
+        this.rename(name);
+        this
+    }
+
+    /// What a request names it by: its name, or the URI or template of a resource.
+    pub(crate) fn key(&self) -> &str {
+        match self.list() {
+            List::Resources => self.text("uri"),
+            List::Templates => self.text("uriTemplate"),
+            List::Tools | List::Prompts => None,
+        }
+        .unwrap_or(&self.name)
+    }
+
+    pub(crate) fn list(&self) -> List {
+        match self.kind {
+            Kind::Tool => List::Tools,
+            Kind::Prompt => List::Prompts,
+            Kind::Resource if self.template.is_some() => List::Templates,
+            Kind::Resource => List::Resources,
+        }
+    }
+
+    pub(crate) fn prefix(&mut self, prefix: &str) {
+        self.rename(&format!("{prefix}_{}", self.name));
+    }
+
+    fn rename(&mut self, name: &str) {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
+        if self.kind == Kind::Tool && !(matches!(name.len(), 1..=128) && name.bytes().all(is_plain))
+        {
+            self.problems.push(format!(
+                "{name:?} is not a legal tool name; use 1 to 128 ASCII letters, digits, `_`, `-` and `.`"
+            ));
+        }
+        self.name = name.into();
+        self.set("name", name.into());
+    }
+
+    /// Changes its listing, which is made anew so that no rendering of the old one survives.
+    fn edit(&mut self, change: impl FnOnce(&mut Object, &mut Option<String>)) {
+        let mut members = mem::take(&mut self.listing.members);
+        let mut input_schema = self.listing.input_schema.take();
+        change(&mut members, &mut input_schema);
+        self.listing = Listing::new(members, input_schema);
+    }
+
+    pub(crate) fn set(&mut self, member: &str, value: Value) {
+        self.edit(|members, _| drop(members.insert(member.into(), value)));
+    }
+
+    pub(crate) fn text(&self, member: &str) -> Option<&str> {
+        self.listing.members.get(member)?.as_str()
+    }
+
+    pub(crate) fn set_hint(&mut self, hint: &str, value: bool) {
+        self.edit(|members, _| {
+            json::object_at(members, "annotations").insert(hint.into(), value.into());
+        });
+    }
+
+    pub(super) fn hint(&self, hint: &str) -> bool {
+        self.listing.members.get("annotations").is_some_and(|hints| hints[hint] == true)
+    }
+
+    pub(crate) fn set_input(&mut self, input: Result<Input, String>) {
+        let input = match input {
+            Ok(input) => input,
+            Err(problem) => return self.problems.push(problem),
+        };
+        match self.kind {
+            Kind::Tool => self.edit(|_, schema| *schema = Some(input.served.clone())),
+            Kind::Prompt => self.set("arguments", prompt_arguments(&input)),
+            Kind::Resource => {}
+        }
+        self.input = Some(input);
+    }
+
+    pub(crate) fn set_output(&mut self, output: Output) {
+        self.set("outputSchema", output.served.clone());
+        self.output = Some(output);
+    }
+
+    pub(crate) fn warn_unenforced(&self) {
+        let Some(input) = &self.input else { return };
+        let keywords: Vec<_> = input.checker.unenforced.iter().map(|k| format!("`{k}`")).collect();
+        if !keywords.is_empty() {
+            tracing::warn!(
+                "the schema of {} `{}` uses {}, which is served but not enforced; check it in the handler",
+                self.kind.noun(),
+                self.name,
+                keywords.join(", "),
+            );
+        }
+    }
+
+    /// The arguments that a URI gives to this template, or `None` if it does not fit.
+    pub(crate) fn match_uri(&self, uri: &str) -> Option<Result<Value, Error>> {
+        self.template.as_ref()?.read(uri)
+    }
+
+    /// Starts the handler on arguments that [`Self::check`] has passed.
+    pub(crate) fn start(&self, arguments: Value, ctx: Context) -> Work<Outcome> {
+        let mut arguments = Arguments::new(self, json::object(arguments), ctx);
+        (self.run)(&mut arguments).unwrap_or_else(|| Box::pin(future::ready(arguments.refuse())))
+    }
+
+    pub(crate) fn has_lister(&self) -> bool {
+        self.lister.is_some()
+    }
+
+    /// The resources that this template stands for, if its author lists them.
+    pub(crate) fn list_resources(&self, ctx: Context) -> Option<Work<Vec<ResourceInfo>>> {
+        let listed = self.lister.as_ref()?(ctx);
+        let mime_type = self.listing.members.get("mimeType").cloned();
+        Some(Box::pin(async move {
+            let mut resources = listed.await?;
+            if let Some(mime_type) = mime_type {
+                for resource in &mut resources {
+                    resource.0.entry("mimeType").or_insert_with(|| mime_type.clone());
+                }
+            }
+            Ok(resources)
+        }))
+    }
+}
+
+fn prompt_arguments(input: &Input) -> Value {
+    let describe = |(name, schema): &(String, Value)| {
+        let mut argument = Object::new();
+        argument.insert("name".into(), name.as_str().into());
+        argument.extend(schema.get("description").map(|text| ("description".into(), text.clone())));
+        argument.insert("required".into(), input.required.contains(name).into());
+        Value::Object(argument)
+    };
+    input.arguments.iter().map(describe).collect()
+}
+
+impl fmt::Debug for Definition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}` from {}", self.key(), self.origin)
+    }
+}

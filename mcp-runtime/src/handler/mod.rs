@@ -1,0 +1,55 @@
+//! Tools, prompts and resources with their Rust types erased, as a server keeps them.
+
+mod arguments;
+mod completion;
+mod definition;
+mod outcome;
+mod template;
+mod tool;
+
+use std::sync::Arc;
+
+pub use arguments::Arguments;
+pub(crate) use arguments::Source;
+pub(crate) use completion::Completer;
+pub use completion::Completion;
+pub use definition::Definition;
+pub(crate) use definition::Run;
+pub use outcome::Outcome;
+pub(crate) use template::Template;
+pub use tool::Tool;
+
+/// A prompt that a server can offer. [`prompts!`](crate::prompts) makes these from functions.
+#[derive(Debug)]
+pub struct Prompt(pub(crate) Box<Definition>);
+
+/// A resource, or a template of resources, that a server can offer.
+/// [`resources!`](crate::resources) makes these from functions.
+#[derive(Debug)]
+pub struct Resource(pub(crate) Box<Definition>);
+
+/// A value whose methods are tools, prompts and resources.
+///
+/// [`#[mcp::service]`](macro@crate::service) implements it. An `Arc` of a service is a service too,
+/// for a program that keeps using the value.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a service",
+    label = "no `impl` block of this type is marked `#[mcp::service]`",
+    note = "put `#[mcp::service]` on the `impl` block that holds its tools, prompts and resources"
+)]
+pub trait Service: Send + Sync + Sized + 'static {
+    #[doc(hidden)]
+    fn __shared_definitions(this: Arc<Self>) -> Vec<Definition>;
+
+    #[doc(hidden)]
+    fn __definitions(self) -> Vec<Definition> {
+        Self::__shared_definitions(Arc::new(self))
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<S: Service> Service for Arc<S> {
+    fn __shared_definitions(this: Arc<Self>) -> Vec<Definition> {
+        S::__shared_definitions(Arc::unwrap_or_clone(this))
+    }
+}

@@ -1,0 +1,139 @@
+//! Tools, and how to build one while the program runs.
+
+use std::panic::Location;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::{Definition, Outcome, Run};
+use crate::call::Context;
+use crate::model::{Kind, ToolOutput};
+use crate::schema::{Input, Output};
+use crate::wire::Reply;
+
+/// A tool that a server can offer.
+///
+/// [`tools!`](crate::tools) makes these from functions. [`Tool::new`] makes one whose arguments are
+/// known only at run time.
+#[derive(Debug)]
+pub struct Tool(pub(crate) Box<Definition>);
+
+impl Tool {
+    /// A tool from the JSON Schema of its arguments and a closure.
+    ///
+    /// The schema is served untouched, and arguments are repaired and checked against it before the
+    /// closure runs. An illegal name or schema is an error where the tool is added to a server.
+    ///
+    /// ```
+    /// use serde_json::{Value, json};
+    ///
+    /// let schema = json!({
+    ///     "type": "object",
+    ///     "properties": { "name": { "type": "string" } },
+    ///     "required": ["name"],
+    /// });
+    /// let greet = mcp::Tool::new("greet", "Greet someone.", schema, |arguments: Value, _| async move {
+    ///     Ok(format!("Hello, {}!", arguments["name"]))
+    /// });
+    /// let server = mcp::Server::new("greeter", "1.0.0").tools([greet.read_only(true)]);
+    /// ```
+    #[track_caller]
+    pub fn new<F, Fut, T>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        schema: Value,
+        handler: F,
+    ) -> Self
+    where
+        F: Fn(Value, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = anyhow::Result<T>> + Send + 'static,
+        T: Into<ToolOutput>,
+    {
+        let run: Run = Box::new(move |arguments| {
+            let work = handler(arguments.take_all(), arguments.ctx.clone());
+            Some(Box::pin(async move { Ok(Outcome(Reply::Tool(work.await?.into()))) }))
+        });
+        Self::erased(&name.into(), description.into(), &schema, run)
+    }
+
+    #[track_caller]
+    fn erased(name: &str, description: String, schema: &Value, run: Run) -> Self {
+        let caller = Location::caller();
+        let origin = format!("Tool::new ({}:{})", caller.file(), caller.line());
+        let mut definition = Definition::new(Kind::Tool, name, origin);
+        definition.set("description", description.into());
+        definition.set_input(Input::supplied(schema));
+        definition.run = run;
+        Self(Box::new(definition))
+    }
+
+    /// Sets the name meant for people.
+    #[must_use]
+    pub fn title(mut self, title: impl Into<String>) -> Self {
+        self.0.set("title", title.into().into());
+        self
+    }
+
+    /// Says whether it leaves everything as it was.
+    #[must_use]
+    pub fn read_only(self, read_only: bool) -> Self {
+        self.hint("readOnlyHint", read_only)
+    }
+
+    /// Says whether it may delete or overwrite. A destructive tool is [`strict`](Self::strict)
+    /// unless that is turned off.
+    #[must_use]
+    pub fn destructive(self, destructive: bool) -> Self {
+        self.hint("destructiveHint", destructive)
+    }
+
+    /// Says whether repeating a call changes nothing more.
+    #[must_use]
+    pub fn idempotent(self, idempotent: bool) -> Self {
+        self.hint("idempotentHint", idempotent)
+    }
+
+    /// Says whether it reaches beyond a closed domain, as a web search does.
+    #[must_use]
+    pub fn open_world(self, open_world: bool) -> Self {
+        self.hint("openWorldHint", open_world)
+    }
+
+    fn hint(mut self, hint: &str, value: bool) -> Self {
+        const CONTRADICTION: &str = "a tool cannot be both `read_only` and `destructive`";
+        self.0.set_hint(hint, value);
+        self.0.problems.retain(|problem| problem != CONTRADICTION);
+        if self.0.hint("readOnlyHint") && self.0.hint("destructiveHint") {
+            self.0.problems.push(CONTRADICTION.into());
+        }
+        self
+    }
+
+    /// Ends a call with an `isError` result once it has run this long.
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.0.timeout = Some(timeout);
+        self
+    }
+
+    /// Says whether unknown arguments are refused rather than ignored.
+    #[must_use]
+    pub fn strict(mut self, strict: bool) -> Self {
+        self.0.strict = Some(strict);
+        self
+    }
+
+    /// Declares the JSON Schema of its structured content, which
+    /// [`ToolOutput::with_structured`] supplies. A result that does not fit becomes an `isError`.
+    #[must_use]
+    pub fn output_schema(mut self, schema: Value) -> Self {
+        match Output::supplied(schema) {
+            Ok(_) if self.0.output.as_ref().is_some_and(|output| output.checker.is_none()) => {
+                self.0.problems.push("its return type already gives it an output schema".into());
+            }
+            Ok(output) => self.0.set_output(output),
+            Err(problem) => self.0.problems.push(format!("in its output schema, {problem}")),
+        }
+        self
+    }
+}

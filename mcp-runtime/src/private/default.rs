@@ -1,0 +1,134 @@
+//! `#[arg(default)]` and `#[arg(default = ..)]`.
+
+use std::borrow::Cow;
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Marker;
+use super::parameter::{Argument, Injected, Slot};
+
+/// A default as it is stored for a parameter of role `R`. An injected parameter has none: another
+/// check refuses its `#[arg]`, and the traits here let it pass so that there is one error.
+pub type Fallback<S, R> = (Option<S>, Marker<R>);
+
+#[diagnostic::on_unimplemented(
+    message = "this default does not fit a parameter of type `{T}`",
+    label = "this is a `{Self}`",
+    note = "write a value of type `{T}`"
+)]
+pub trait DefaultFor<T, S, R> {
+    fn store(self) -> Option<S>;
+}
+
+pub fn default_from<T, S, R>(value: impl DefaultFor<T, S, R>) -> Fallback<S, R> {
+    (value.store(), PhantomData)
+}
+
+macro_rules! defaults {
+    ($(impl$(<$lifetime:lifetime>)?[$($generics:tt)*] $given:ty => $stored:ty, $convert:expr;)*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<$($lifetime,)? T, $($generics)*> DefaultFor<T, $stored, Argument> for $given {
+            fn store(self) -> Option<$stored> {
+                Some($convert(self))
+            }
+        }
+    )*};
+}
+
+defaults! {
+    impl[V] V => V, std::convert::identity;
+    impl[V] V => Option<V>, Some;
+    impl[V] V => Box<V>, Box::new;
+    impl[V] V => Option<Box<V>>, |value| Some(Box::new(value));
+    impl[V: Clone] &[V] => Box<[V]>, Box::from;
+    impl[V: Clone, const N: usize] &[V; N] => Box<[V]>, |items: &[V; N]| items[..].into();
+    impl[V, const N: usize] [V; N] => Box<[V]>, Box::from;
+    impl[V, const N: usize] [V; N] => Vec<V>, Vec::from;
+    impl[V] Vec<V> => Box<[V]>, Box::from;
+    impl[] String => Box<str>, Box::from;
+    impl[] PathBuf => Box<Path>, Box::from;
+    impl[] &Path => Box<Path>, Box::from;
+    impl[] &str => String, String::from;
+    impl[] &str => Box<str>, Box::from;
+    impl[] &str => PathBuf, PathBuf::from;
+    impl[] &str => Box<Path>, |text| Path::new(text).into();
+    impl<'a>[] &'a str => Cow<'a, str>, Cow::Borrowed;
+    impl[] &str => Option<String>, |text| Some(String::from(text));
+    impl[] &str => Option<Box<str>>, |text| Some(Box::from(text));
+    impl[] &str => Option<PathBuf>, |text| Some(PathBuf::from(text));
+    impl[] &str => Option<Box<Path>>, |text| Some(Path::new(text).into());
+    impl[] Option<&str> => Option<Box<str>>, |text: Option<&str>| text.map(Box::from);
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, S, V, What> DefaultFor<T, S, Injected<What>> for V {
+    fn store(self) -> Option<S> {
+        None
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` has no default value",
+    label = "a bare `default` needs this type to implement `Default`",
+    note = "write `default = ..`, or add `#[derive(Default)]` to the type"
+)]
+pub trait HasDefault<S, R> {
+    fn stored() -> Option<S>;
+}
+
+pub fn default_of<T: HasDefault<S, R>, S, R>() -> Fallback<S, R> {
+    (T::stored(), PhantomData)
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, S: Default> HasDefault<S, Argument> for T {
+    fn stored() -> Option<S> {
+        Some(S::default())
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, S, What> HasDefault<S, Injected<What>> for T {
+    fn stored() -> Option<S> {
+        None
+    }
+}
+
+impl<S, P, R> Slot<S, P, R> {
+    /// `default` runs for each call that needs it, so the type need not be `Clone`.
+    pub fn or(self, default: fn() -> Fallback<S, R>) -> Self {
+        Self { default: Some(default), ..self }
+    }
+
+    pub fn shown(&self) -> Shown<S, R> {
+        Shown(self.default)
+    }
+}
+
+/// A default on its way into the schema, which shows it if its type can be serialized.
+pub struct Shown<S, R>(Option<fn() -> Fallback<S, R>>);
+pub struct Hidden;
+
+impl<S: Serialize, R> Shown<S, R> {
+    pub fn json(&self) -> Value {
+        crate::model::to_value(&self.0.and_then(|default| default().0)).unwrap_or_default()
+    }
+}
+
+impl Hidden {
+    pub fn json(&self) -> Value {
+        Value::Null
+    }
+}
+
+impl<S, R> Deref for Shown<S, R> {
+    type Target = Hidden;
+
+    fn deref(&self) -> &Hidden {
+        &Hidden
+    }
+}

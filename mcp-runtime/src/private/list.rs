@@ -1,0 +1,147 @@
+//! `tools![]`, `prompts![]` and `resources![]`.
+
+use crate::handler::{Definition, Prompt, Resource, Tool};
+
+/// Lists functions marked [`#[mcp::tool]`](macro@crate::tool), as a `Vec` of [`Tool`](crate::Tool).
+///
+/// Each entry is a path, and may carry `#[cfg(..)]`. Two tools with one name do not compile.
+///
+/// ```
+/// mod clock {
+///     /// Tell the time zone.
+///     #[mcp::tool]
+///     pub fn zone() -> &'static str {
+///         "UTC"
+///     }
+/// }
+///
+/// # fn main() {
+/// let server = mcp::Server::new("clock", "1.0.0").tools(mcp::tools![clock::zone]);
+/// # }
+/// ```
+#[macro_export]
+macro_rules! tools {
+    ($($entries:tt)*) => { $crate::__private::list!($crate tool $($entries)*) };
+}
+
+/// Lists functions marked [`#[mcp::prompt]`](macro@crate::prompt), as a `Vec` of
+/// [`Prompt`](crate::Prompt). It is written like [`tools!`].
+#[macro_export]
+macro_rules! prompts {
+    ($($entries:tt)*) => { $crate::__private::list!($crate prompt $($entries)*) };
+}
+
+/// Lists functions marked [`#[mcp::resource]`](macro@crate::resource), as a `Vec` of
+/// [`Resource`](crate::Resource). It is written like [`tools!`].
+#[macro_export]
+macro_rules! resources {
+    ($($entries:tt)*) => { $crate::__private::list!($crate resource $($entries)*) };
+}
+
+/// A handler's name or URI. The stand-in for a handler that failed to compile has none.
+pub type Key = Option<&'static str>;
+
+pub type Defined = Box<Definition>;
+
+/// What a list finds where a function has no type of its own name.
+pub struct PlainFunction;
+
+pub struct Entry<H> {
+    key: Key,
+    clash: &'static str,
+    define: fn() -> Defined,
+    wrap: fn(Defined) -> H,
+}
+
+macro_rules! kinds {
+    ($($entry:ident, $trait:ident, $handler:ident, $clash:literal, ($($diagnostic:tt)*);)*) => {$(
+        #[diagnostic::on_unimplemented($($diagnostic)*)]
+        pub trait $trait {
+            const KEY: Key;
+            fn define() -> Defined;
+        }
+
+        pub const fn $entry<T: $trait>() -> Entry<$handler> {
+            Entry { key: T::KEY, clash: $clash, define: T::define, wrap: $handler }
+        }
+    )*};
+}
+
+kinds! {
+    tool, IsTool, Tool, "remove this tool or give it another `name`; the list already has one named `", (
+        message = "this is not a tool",
+        label = "not a function marked `#[mcp::tool]`",
+        note = "add that attribute to it; a prompt belongs in `prompts![]`, and a resource in `resources![]`"
+    );
+    prompt, IsPrompt, Prompt, "remove this prompt or give it another `name`; the list already has one named `", (
+        message = "this is not a prompt",
+        label = "not a function marked `#[mcp::prompt]`",
+        note = "add that attribute to it; a tool belongs in `tools![]`, and a resource in `resources![]`"
+    );
+    resource, IsResource, Resource, "remove this resource or give it another URI; the list already has one at `", (
+        message = "this is not a resource",
+        label = "not a function marked `#[mcp::resource]`",
+        note = "add that attribute to it; a tool belongs in `tools![]`, and a prompt in `prompts![]`"
+    );
+}
+
+pub fn define_all<H>(entries: &[Entry<H>]) -> Vec<H> {
+    entries.iter().map(|entry| (entry.wrap)((entry.define)())).collect()
+}
+
+/// The keys of one list, as a hash set that works at compile time. Comparing every pair instead
+/// would exhaust the compiler's budget for a long list. `N` exceeds the number of entries.
+pub struct Keys<const N: usize>([Key; N]);
+
+impl<const N: usize> Keys<N> {
+    pub const EMPTY: Self = Self([None; N]);
+
+    #[track_caller]
+    pub const fn add<H>(&mut self, entry: Entry<H>) -> Entry<H> {
+        let Some(key) = entry.key else { return entry };
+        let mut place = hash(key.as_bytes()) as usize % N;
+        while let Some(taken) = self.0[place] {
+            if equal(taken.as_bytes(), key.as_bytes()) {
+                refuse(&[entry.clash, key, "`"]);
+            }
+            place = (place + 1) % N;
+        }
+        self.0[place] = Some(key);
+        entry
+    }
+}
+
+/// FNV-1a.
+const fn hash(mut bytes: &[u8]) -> u32 {
+    let mut hash = 0x811c_9dc5_u64;
+    while let [byte, rest @ ..] = bytes {
+        hash = ((hash ^ *byte as u64) * 0x0100_0193) & 0xffff_ffff;
+        bytes = rest;
+    }
+    hash as u32
+}
+
+const fn equal(mut left: &[u8], mut right: &[u8]) -> bool {
+    while let ([a, left_rest @ ..], [b, right_rest @ ..]) = (left, right)
+        && *a == *b
+    {
+        (left, right) = (left_rest, right_rest);
+    }
+    left.is_empty() && right.is_empty()
+}
+
+/// A panic in a constant can print one string, so the pieces are joined by hand.
+#[track_caller]
+const fn refuse(mut pieces: &[&str]) -> ! {
+    let (mut text, mut length) = ([0; 512], 0);
+    while let [piece, rest @ ..] = pieces {
+        let piece = piece.split_at(piece.floor_char_boundary(text.len() - length)).0;
+        text.split_at_mut(length).1.split_at_mut(piece.len()).0.copy_from_slice(piece.as_bytes());
+        length += piece.len();
+        pieces = rest;
+    }
+    match str::from_utf8(text.split_at(length).0) {
+        Ok(text) => panic!("{}", text),
+        Err(_) => panic!("two handlers in this list have one name"),
+    }
+}

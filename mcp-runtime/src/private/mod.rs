@@ -1,0 +1,70 @@
+//! What the macros expand to. Nothing here is public API, and any release may change it.
+//!
+//! Generated code never looks at how a type is spelled. It calls a method on a [`Probe`] of the
+//! type, and method resolution picks the first `impl` along a chain of `Deref`s that fits. That
+//! yields a marker, which selects the one trait `impl` that the type must then satisfy.
+
+#![allow(missing_debug_implementations, reason = "only generated code holds these types")]
+
+mod default;
+mod draft;
+mod helper;
+mod list;
+mod parameter;
+mod returned;
+mod value;
+
+use std::marker::PhantomData;
+use std::ops::Deref;
+pub use std::sync::Arc;
+pub use std::vec::Vec;
+
+pub use default::{default_from, default_of};
+pub use draft::{Draft, blocking, drop_what_is_not_send_before_awaiting};
+pub use helper::returned_by;
+pub use list::{
+    Defined, Entry, IsPrompt, IsResource, IsTool, Key, Keys, PlainFunction, define_all, prompt,
+    resource, tool,
+};
+pub use mcp_runtime_macros::list;
+pub use parameter::NoContext;
+pub use returned::outcome;
+pub use serde_json::json;
+
+pub use crate::handler::{Definition, Prompt, Resource, Service, Tool};
+pub use crate::model::{Kind, Notification};
+
+/// Shows that a notification's method went through the derive's checks.
+pub struct Derived;
+
+/// Stands for a type without holding one, so it is `Send` and `Sync` whatever the type.
+type Marker<T> = PhantomData<fn() -> T>;
+
+/// The first choice of a classification.
+pub struct Probe<T>(Second<T>);
+
+/// The choice where no `impl` of [`Probe`] fits.
+pub struct Second<T>(Last<T>);
+
+/// The choice that fits every type.
+pub struct Last<T>(Marker<T>);
+
+pub fn probe<T>() -> Probe<T> {
+    Probe(Second(Last(PhantomData)))
+}
+
+impl<T> Deref for Probe<T> {
+    type Target = Second<T>;
+
+    fn deref(&self) -> &Second<T> {
+        &self.0
+    }
+}
+
+impl<T> Deref for Second<T> {
+    type Target = Last<T>;
+
+    fn deref(&self) -> &Last<T> {
+        &self.0
+    }
+}

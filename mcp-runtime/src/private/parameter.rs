@@ -1,0 +1,228 @@
+//! What a parameter is, by its type: an argument, the context or a state.
+
+use std::any::{TypeId, type_name};
+use std::marker::PhantomData;
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+
+use super::default::Fallback;
+use super::{Last, Marker, Probe, Second};
+use crate::call::{Context, State};
+use crate::handler::Arguments;
+use crate::schema::SchemaFn;
+
+/// The role of a parameter that the caller supplies.
+pub struct Argument;
+/// The role of a parameter that the server supplies.
+pub struct Injected<What>(Marker<What>);
+/// The role of a type that could never be read from JSON, whatever it implements.
+pub struct Unreadable;
+pub struct AnyState;
+
+/// The function receives what is stored.
+pub struct Moved;
+/// The function receives a reference to what is stored.
+pub struct Borrowed;
+/// The function receives a reference into the stored box.
+pub struct Lent;
+/// The function receives a reference into the stored box, if there is one.
+pub struct MaybeLent;
+
+/// What a parameter is stored as during a call, how it is passed, and its role.
+pub struct Class<S, P, R>(Marker<(S, P, R)>);
+
+macro_rules! classes {
+    ($(impl[$($generics:tt)*] $probe:ty => $class:ty;)*) => {$(
+        impl<$($generics)*> $probe {
+            pub fn class(&self) -> $class {
+                Class(PhantomData)
+            }
+        }
+    )*};
+}
+
+classes! {
+    impl[] Probe<Context> => Class<Context, Moved, Injected<Context>>;
+    impl[] Probe<&Context> => Class<Context, Borrowed, Injected<Context>>;
+    impl[T] Probe<State<T>> => Class<State<T>, Moved, Injected<AnyState>>;
+    impl[T] Probe<&State<T>> => Class<State<T>, Borrowed, Injected<AnyState>>;
+    impl['a, T: ?Sized] Probe<&[&'a T]> => Class<Box<[&'a T]>, Lent, Unreadable>;
+    impl['a, T: ?Sized] Probe<Vec<&'a T>> => Class<Vec<&'a T>, Moved, Unreadable>;
+    impl[T: ?Sized] Second<&T> => Class<Box<T>, Lent, Argument>;
+    impl[T: ?Sized] Second<Option<&T>> => Class<Option<Box<T>>, MaybeLent, Argument>;
+    impl[T] Last<T> => Class<T, Moved, Argument>;
+}
+
+/// What a definition needs to know of a parameter's type.
+pub enum Needs {
+    Schema(SchemaFn),
+    State(TypeId, &'static str),
+    Nothing,
+}
+
+type Read<S> = fn(&mut Arguments<'_>, usize) -> Option<S>;
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a parameter of a handler",
+    label = "this type cannot be read from JSON and described by a schema",
+    note = "add `#[derive(serde::Deserialize, schemars::JsonSchema)]` to a type of your own, and use `String` for text inside a collection",
+    note = "for a value that the server holds, take `mcp::State<T>` and give the value to `Server::state`"
+)]
+pub trait Parameter<S, R> {
+    fn needs() -> Needs;
+    const READ: Read<S>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, S: DeserializeOwned + JsonSchema> Parameter<S, Argument> for T {
+    fn needs() -> Needs {
+        Needs::Schema(|generator| generator.subschema_for::<S>())
+    }
+
+    const READ: Read<S> = |arguments, index| {
+        let mut stored = None;
+        arguments.decode(index, &mut |json| S::deserialize(json).map(|value| stored = Some(value)));
+        stored
+    };
+}
+
+#[diagnostic::do_not_recommend]
+impl<T> Parameter<Context, Injected<Context>> for T {
+    fn needs() -> Needs {
+        Needs::Nothing
+    }
+
+    const READ: Read<Context> = |arguments, _| Some(arguments.ctx.clone());
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, V: Send + Sync + 'static> Parameter<State<V>, Injected<AnyState>> for T {
+    fn needs() -> Needs {
+        Needs::State(TypeId::of::<V>(), type_name::<V>())
+    }
+
+    const READ: Read<State<V>> =
+        |arguments, _| arguments.ctx.state().map_err(|error| arguments.failure = Some(error)).ok();
+}
+
+/// One parameter of one function. It holds all that a call needs, so that the type's traits are
+/// asked for in one place and a missing one is one error.
+pub struct Slot<S, P, R> {
+    pub(super) index: usize,
+    pub(super) read: Read<S>,
+    pub(super) default: Option<fn() -> Fallback<S, R>>,
+    pub(super) _class: Class<S, P, R>,
+}
+
+impl<S, P, R> Slot<S, P, R> {
+    pub fn take(&self, arguments: &mut Arguments<'_>) -> Option<Held<S, P>> {
+        let stored = match self.default {
+            Some(default) if arguments.lacks(self.index) => default().0,
+            _ => (self.read)(arguments, self.index),
+        };
+        Some(Held(stored?, PhantomData))
+    }
+}
+
+/// The value of a parameter during a call.
+pub struct Held<S, P>(S, Marker<P>);
+
+impl<S> Held<S, Moved> {
+    pub fn pass(self) -> S {
+        self.0
+    }
+}
+
+impl<S> Held<S, Borrowed> {
+    pub fn pass(&self) -> &S {
+        &self.0
+    }
+}
+
+impl<T: ?Sized> Held<Box<T>, Lent> {
+    pub fn pass(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T: ?Sized> Held<Option<Box<T>>, MaybeLent> {
+    pub fn pass(&self) -> Option<&T> {
+        self.0.as_deref()
+    }
+}
+
+/// Declares a check of a parameter's role: a method of [`Slot`] that compiles only for some roles.
+macro_rules! role_check {
+    ($method:ident, $trait:ident, [$($role:ty),*], $($diagnostic:tt)*) => {
+        #[diagnostic::on_unimplemented($($diagnostic)*)]
+        pub trait $trait {}
+
+        $(#[diagnostic::do_not_recommend]
+        impl $trait for $role {})*
+
+        impl<S, P, R> Slot<S, P, R> {
+            pub fn $method(&self) where R: $trait {}
+        }
+    };
+}
+
+role_check! {
+    takes_options, TakesOptions, [Argument, Unreadable],
+    message = "`#[arg]` does not apply to a `Context` or a `State`",
+    label = "the server supplies this parameter, so it is no argument",
+    note = "remove the attribute"
+}
+
+role_check! {
+    takes_variable, TakesVariable, [Argument, Unreadable],
+    message = "a variable of the URI template cannot be a `Context` or a `State`",
+    label = "the template has a variable of this name",
+    note = "rename this parameter, and give the variable one of its own"
+}
+
+role_check! {
+    needs_no_variable, NeedsNoVariable, [Injected<Context>, Injected<AnyState>, Unreadable],
+    message = "this parameter is not a variable of the resource's URI",
+    label = "nothing gives it a value",
+    note = "add its name to the URI in braces, as in \"notes://{{name}}\", or remove it"
+}
+
+role_check! {
+    needs_no_name, NeedsNoName, [Injected<Context>, Injected<AnyState>, Unreadable],
+    message = "an argument needs a name",
+    label = "callers would have nothing to call this",
+    note = "name the parameter, or add `#[arg(rename = \"name\")]`"
+}
+
+/// No parameter so far is the context.
+pub struct NoContext;
+pub struct OneContext;
+
+#[diagnostic::on_unimplemented(
+    message = "a handler takes one `Context`",
+    label = "this is a second one",
+    note = "remove this parameter, and clone the first where you need two"
+)]
+pub trait FirstContext {}
+
+#[diagnostic::do_not_recommend]
+impl FirstContext for NoContext {}
+
+impl<S, P> Slot<S, P, Injected<Context>> {
+    pub fn count_contexts<Seen: FirstContext>(&self, _: Seen) -> OneContext {
+        OneContext
+    }
+}
+
+macro_rules! not_contexts {
+    ($($role:ty),*) => {$(
+        impl<S, P> Slot<S, P, $role> {
+            pub fn count_contexts<Seen>(&self, seen: Seen) -> Seen {
+                seen
+            }
+        }
+    )*};
+}
+
+not_contexts!(Argument, Injected<AnyState>, Unreadable);

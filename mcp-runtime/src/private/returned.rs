@@ -1,0 +1,169 @@
+//! What a handler returns: a value, or a `Result` of one.
+
+use std::any::Any;
+use std::error::Error as StdError;
+use std::marker::PhantomData;
+
+use super::value::{HandlerValue, Json, Plain, ResourceValue, ToolValue};
+use super::{Draft, Last, Marker, Probe, Second};
+use crate::error::{Error, describe};
+use crate::handler::{Outcome, Prompt, Resource, Tool};
+
+pub struct NoResult;
+pub struct AnyhowResult;
+pub struct BoxedResult;
+pub struct OtherResult;
+
+/// The one common error that does not convert `Into` a plain boxed one.
+type SendableError = Box<dyn StdError + Send + Sync>;
+
+/// Whether a return type is a `Result` (`W`), and the type of the value (`T`).
+pub struct Unwrapped<W, T>(Marker<(W, T)>);
+
+impl<T> Probe<Result<T, anyhow::Error>> {
+    pub fn unwrapped(&self) -> Unwrapped<AnyhowResult, T> {
+        Unwrapped(PhantomData)
+    }
+}
+
+impl<T> Probe<Result<T, SendableError>> {
+    pub fn unwrapped(&self) -> Unwrapped<BoxedResult, T> {
+        Unwrapped(PhantomData)
+    }
+}
+
+impl<T, E> Second<Result<T, E>> {
+    pub fn unwrapped(&self) -> Unwrapped<OtherResult, T> {
+        Unwrapped(PhantomData)
+    }
+}
+
+impl<T> Last<T> {
+    pub fn unwrapped(&self) -> Unwrapped<NoResult, T> {
+        Unwrapped(PhantomData)
+    }
+}
+
+impl<W, T> Unwrapped<W, T> {
+    pub fn value(self) -> Probe<(W, T)> {
+        super::probe()
+    }
+}
+
+/// How a return type becomes an outcome. It names no lifetime, so a result may borrow.
+pub struct Conversion<W, C>(Marker<(W, C)>);
+
+impl<W, C> Clone for Conversion<W, C> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<W, C> Copy for Conversion<W, C> {}
+
+macro_rules! conversions {
+    ($(impl[$($generics:tt)*] $probe:ty, $method:ident => $class:ty;)*) => {$(
+        impl<W, $($generics)*> $probe {
+            pub fn $method(&self) -> Conversion<W, $class> {
+                Conversion(PhantomData)
+            }
+        }
+    )*};
+}
+
+conversions! {
+    impl[T: ToolValue] Probe<(W, T)>, of_tool => Plain<Tool>;
+    impl[T] Last<(W, T)>, of_tool => Json<Tool>;
+    impl[T] Last<(W, T)>, of_prompt => Plain<Prompt>;
+    impl[T: ResourceValue] Probe<(W, T)>, of_resource => Plain<Resource>;
+    impl[T] Second<(W, Option<T>)>, of_resource => Json<Option<Resource>>;
+    impl[T] Last<(W, T)>, of_resource => Json<Resource>;
+}
+
+pub trait Returned<W, C> {
+    fn declare(draft: &mut Draft);
+    fn into_outcome(self) -> anyhow::Result<Outcome>;
+}
+
+pub fn outcome<T: Returned<W, C>, W, C>(
+    _: Conversion<W, C>,
+    returned: T,
+) -> anyhow::Result<Outcome> {
+    returned.into_outcome()
+}
+
+impl<T: HandlerValue<C>, C> Returned<NoResult, C> for T {
+    fn declare(draft: &mut Draft) {
+        T::describe(draft);
+    }
+
+    fn into_outcome(self) -> anyhow::Result<Outcome> {
+        self.into_answer()
+    }
+}
+
+impl<T: HandlerValue<C>, C> Returned<AnyhowResult, C> for anyhow::Result<T> {
+    fn declare(draft: &mut Draft) {
+        T::describe(draft);
+    }
+
+    fn into_outcome(self) -> anyhow::Result<Outcome> {
+        self?.into_answer()
+    }
+}
+
+impl<T: HandlerValue<C>, C> Returned<BoxedResult, C> for Result<T, SendableError> {
+    fn declare(draft: &mut Draft) {
+        T::describe(draft);
+    }
+
+    fn into_outcome(self) -> anyhow::Result<Outcome> {
+        self.map_err(|error| flatten(error))?.into_answer()
+    }
+}
+
+impl<T: HandlerValue<C>, E: Failure, C> Returned<OtherResult, C> for Result<T, E> {
+    fn declare(draft: &mut Draft) {
+        T::describe(draft);
+    }
+
+    fn into_outcome(self) -> anyhow::Result<Outcome> {
+        self.map_err(E::into_anyhow)?.into_answer()
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be the error of a handler",
+    label = "the error type in this `Result`",
+    note = "implement `std::error::Error` for it, or return `mcp::Result<T>` or `Result<T, String>`"
+)]
+pub trait Failure {
+    fn into_anyhow(self) -> anyhow::Error;
+}
+
+#[diagnostic::do_not_recommend]
+impl<E: Into<Box<dyn StdError>>> Failure for E {
+    fn into_anyhow(self) -> anyhow::Error {
+        flatten(self.into())
+    }
+}
+
+/// An error need not be `Send`, so only its text and the protocol error in it are kept.
+fn flatten(error: Box<dyn StdError>) -> anyhow::Error {
+    match error.downcast::<Error>() {
+        Ok(ours) => anyhow::Error::new(*ours),
+        Err(error) => match Error::chosen_in(&*error) {
+            Some(chosen) => anyhow::Error::new(chosen.clone()).context(describe(&*error)),
+            None => anyhow::Error::msg(describe(&*error)),
+        },
+    }
+}
+
+/// Like [`Failure::into_anyhow`] where no probe has set anyhow's own error apart. Boxing that one
+/// would hide the type of its outermost cause.
+pub(super) fn keep_anyhow<E: Failure + 'static>(error: E) -> anyhow::Error {
+    let mut error = Some(error);
+    let own =
+        (&mut error as &mut dyn Any).downcast_mut::<Option<anyhow::Error>>().and_then(Option::take);
+    own.or_else(|| error.map(E::into_anyhow)).expect("the error is in one place or the other")
+}
