@@ -24,7 +24,8 @@ use model::Kind;
 /// The function stays an ordinary one that tests can call. An `async fn` is dropped when its call is
 /// cancelled; a plain `fn` runs on a blocking thread. A hidden type of the same name carries the
 /// definition, so the function cannot share its name with a module or type in the same scope, and
-/// it hides a crate of that name: rename the function, and keep the tool's name with `name`.
+/// it clashes with a dependency of that name ("`glob` is ambiguous"). Rename the function, and keep
+/// the tool's name with `name = "glob"`.
 ///
 /// | on the function | meaning |
 /// |---|---|

@@ -178,7 +178,7 @@ macro_rules! prompt_values {
 
 prompt_values! {
     String, &str, Content => |content| vec![Message::user(content)];
-    &String, Box<str>, Arc<str>, Cow<'_, str> => |text| vec![Message::user(&*text as &str)];
+    &String, Box<str>, Arc<str>, Cow<'_, str> => |text| vec![Message::user(text.to_string())];
     Vec<Content> => |blocks| blocks.into_iter().map(Message::user).collect();
     Message => |message| vec![message];
     Vec<Message> => |messages| messages;
