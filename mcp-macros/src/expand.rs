@@ -38,7 +38,8 @@ pub fn definition(handler: &Handler, service: Option<&str>) -> TokenStream {
         handler.parameters.iter().enumerate().map(|(index, each)| parameter(handler, index, each));
     let returned = returned(handler);
     let classify = format_ident!("of_{}", handler.kind.noun());
-    let run = run(handler, service.is_some(), &returned);
+    let converter = converter(&returned);
+    let run = run(handler, service.is_some(), &converter);
     quote!({
         let mut __draft = __mcp::Draft::new(
             __mcp::Kind::#kind,
@@ -49,7 +50,7 @@ pub fn definition(handler: &Handler, service: Option<&str>) -> TokenStream {
         #counts_contexts
         #(#parameters)*
         let __conversion = __mcp::probe::<#returned>().unwrapped().value().#classify();
-        __draft.returns::<#returned, _, _>(__conversion);
+        (#converter.declare)(&mut __draft);
         #run
     })
 }
@@ -123,7 +124,12 @@ fn parameter(handler: &Handler, index: usize, parameter: &Parameter) -> TokenStr
     let mut statements = vec![quote! {
         let #slot = __draft.parameter::<#ty, _, _, _>(__mcp::probe::<#ty>().class(), #name);
     }];
-    statements.extend(role_checks(handler, parameter).iter().map(|check| quote!(#slot.#check();)));
+    statements.extend(role_checks(handler, parameter).iter().map(|check| {
+        // rustc blames the receiver, so that too must stand at the user's token.
+        let mut slot = slot.clone();
+        slot.set_span(check.span());
+        quote_spanned!(check.span()=> #slot.#check();)
+    }));
     if handler.parameters.len() > 1 {
         let seen = Ident::new("__contexts", at(parameter.typed.pat.span()));
         statements.push(quote!(let __contexts = #slot.count_contexts(#seen);));
@@ -141,7 +147,7 @@ fn parameter(handler: &Handler, index: usize, parameter: &Parameter) -> TokenStr
 /// The methods that compile only if the parameter's type suits the way it is written. No type
 /// fails two of them.
 fn role_checks(handler: &Handler, parameter: &Parameter) -> Vec<Ident> {
-    let check = |method| Ident::new(method, parameter.typed.pat.span());
+    let check = |method| Ident::new(method, at(parameter.typed.pat.span()));
     let mut checks = Vec::new();
     if let Some(uri) = handler.uri.as_ref().map(syn::LitStr::value) {
         if template::variables(&uri)
@@ -154,7 +160,7 @@ fn role_checks(handler: &Handler, parameter: &Parameter) -> Vec<Ident> {
         checks.push(check("needs_no_name"));
     }
     checks.extend(
-        parameter.options.iter().map(|options| Ident::new("takes_options", options.span())),
+        parameter.options.iter().map(|options| Ident::new("takes_options", at(options.span()))),
     );
     checks
 }
@@ -227,17 +233,31 @@ fn widened(bound: &Expr) -> TokenStream {
     }
 }
 
+/// `!` cannot be a type argument, so such a function is taken to return `()`.
+fn never_returns(handler: &Handler) -> bool {
+    matches!(&handler.sig.output, ReturnType::Type(_, ty) if matches!(**ty, Type::Never(_)))
+}
+
 fn returned(handler: &Handler) -> TokenStream {
     match &handler.sig.output {
-        ReturnType::Type(_, ty) if !matches!(**ty, Type::Never(_)) => {
+        ReturnType::Type(_, ty) if !never_returns(handler) => {
             without_lifetimes(ty.to_token_stream(), &handler.sig.generics)
         }
         _ => quote_spanned!(handler.sig.ident.span()=> ()),
     }
 }
 
+/// The probe runs from the type's first token to its last, so that an error underlines the whole
+/// type, and rustc merges the errors from each use of this expression into one.
+fn converter(returned: &TokenStream) -> TokenStream {
+    let first = returned.span();
+    let last = returned.clone().into_iter().last().map_or(first, |token| token.span());
+    let parentheses = quote_spanned!(at(last)=> ());
+    quote_spanned!(at(first)=> __conversion.of(__mcp::probe::<#returned> #parentheses))
+}
+
 /// Finishes the draft with the closure that reads the arguments and calls the function.
-fn run(handler: &Handler, in_service: bool, returned: &TokenStream) -> TokenStream {
+fn run(handler: &Handler, in_service: bool, converter: &TokenStream) -> TokenStream {
     let (mut takes, mut unwraps, mut passes) = (Vec::new(), Vec::new(), Vec::new());
     for (index, parameter) in handler.parameters.iter().enumerate() {
         let (slot, held) = (slot(index), format_ident!("__held{index}"));
@@ -255,15 +275,18 @@ fn run(handler: &Handler, in_service: bool, returned: &TokenStream) -> TokenStre
     let start = match handler.sig.asyncness {
         Some(_) => quote_spanned! {at(ident.span())=>
             __mcp::drop_what_is_not_send_before_awaiting(async move {
-                __mcp::outcome::<#returned, _, _>(__conversion, #call.await)
+                let __returned = #call.await;
+                (#converter.outcome)(__returned)
             })
         },
         None => quote_spanned! {at(ident.span())=>
-            __mcp::blocking(__arguments, move || __mcp::outcome::<#returned, _, _>(__conversion, #call))
+            __mcp::blocking(__arguments, move || (#converter.outcome)(#call))
         },
     };
+    let allow_unreachable = never_returns(handler).then(|| quote!(#[allow(unreachable_code)]));
     quote! {
         #share
+        #allow_unreachable
         __draft.finish(move |__arguments| {
             #(#takes)*
             #(#unwraps)*

@@ -138,14 +138,15 @@ fn uri(handler: &Handler, errors: &mut Errors) {
     let may_take = |parameter: &Parameter, name| {
         parameter.is_named(name) || parameter.is_name_doubtful || parameter.flatten.is_some()
     };
+    let spare = handler.parameters.iter().filter_map(|each| Some(each.name.as_ref()?.value()));
+    let spare: Vec<_> = spare.filter(|name| !variables.contains(&name.as_str())).collect();
     for name in variables {
         if !handler.parameters.iter().any(|parameter| may_take(parameter, name)) {
-            errors.add(
-                uri,
-                format!(
-                    "the variable `{name}` has no parameter; add `{name}: String` to the function"
-                ),
-            );
+            let advice = match spare.iter().find(|spare| strsim::osa_distance(spare, name) == 1) {
+                Some(spare) => format!("did you mean `{{{spare}}}`?"),
+                None => format!("add `{name}: String` to the function"),
+            };
+            errors.add(uri, format!("the variable `{name}` has no parameter; {advice}"));
         }
     }
 }
@@ -202,7 +203,7 @@ fn constraints(parameter: &Parameter, errors: &mut Errors) {
     {
         errors.add(
             &pattern.value,
-            format!("this pattern is not a regular expression that can be enforced: {error}"),
+            format!("this pattern cannot be enforced: {error}; mend it, or check the value in the function"),
         );
     }
     let is_token = |c: char| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c);

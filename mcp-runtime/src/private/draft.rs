@@ -6,7 +6,6 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::parameter::{Class, Needs, Parameter, Slot};
-use super::returned::{Conversion, Returned};
 use crate::call::{Context, Work, on_blocking_thread};
 use crate::handler::{Arguments, Completion, Definition, Outcome, Run, Source, Template};
 use crate::json::Object;
@@ -86,10 +85,6 @@ impl Draft {
         lister: impl Fn(Context) -> Work<Vec<ResourceInfo>> + Send + Sync + 'static,
     ) {
         self.definition.lister = Some(Box::new(lister));
-    }
-
-    pub fn returns<T: Returned<W, C>, W, C>(&mut self, _: Conversion<W, C>) {
-        T::declare(self);
     }
 
     pub(super) fn assume_mime_type(&mut self, mime_type: &str) {

@@ -48,41 +48,60 @@ pub struct PlainFunction;
 
 pub struct Entry<H> {
     key: Key,
-    clash: &'static str,
+    /// The error for a repeated key: the words before it, and those after.
+    clash: [&'static str; 2],
     define: fn() -> Defined,
     wrap: fn(Defined) -> H,
 }
 
-macro_rules! kinds {
-    ($($entry:ident, $trait:ident, $handler:ident, $clash:literal, ($($diagnostic:tt)*);)*) => {$(
-        #[diagnostic::on_unimplemented($($diagnostic)*)]
-        pub trait $trait {
-            const KEY: Key;
-            fn define() -> Defined;
-        }
+// The three kinds are written out, because rustc quotes a failed bound, and with it the whole of
+// any macro that made it.
 
-        pub const fn $entry<T: $trait>() -> Entry<$handler> {
-            Entry { key: T::KEY, clash: $clash, define: T::define, wrap: $handler }
-        }
-    )*};
+#[diagnostic::on_unimplemented(
+    message = "this is not a tool",
+    label = "not a function marked `#[mcp::tool]`",
+    note = "add that attribute to it; a prompt belongs in `prompts![]`, and a resource in `resources![]`"
+)]
+pub trait IsTool {
+    const KEY: Key;
+    fn define() -> Defined;
 }
 
-kinds! {
-    tool, IsTool, Tool, "remove this tool or give it another `name`; the list already has one named `", (
-        message = "this is not a tool",
-        label = "not a function marked `#[mcp::tool]`",
-        note = "add that attribute to it; a prompt belongs in `prompts![]`, and a resource in `resources![]`"
-    );
-    prompt, IsPrompt, Prompt, "remove this prompt or give it another `name`; the list already has one named `", (
-        message = "this is not a prompt",
-        label = "not a function marked `#[mcp::prompt]`",
-        note = "add that attribute to it; a tool belongs in `tools![]`, and a resource in `resources![]`"
-    );
-    resource, IsResource, Resource, "remove this resource or give it another URI; the list already has one at `", (
-        message = "this is not a resource",
-        label = "not a function marked `#[mcp::resource]`",
-        note = "add that attribute to it; a tool belongs in `tools![]`, and a prompt in `prompts![]`"
-    );
+pub const fn tool<T: IsTool>() -> Entry<Tool> {
+    let clash = ["two tools in this list are named `", "`; remove one, or give it another `name`"];
+    Entry { key: T::KEY, clash, define: T::define, wrap: Tool }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "this is not a prompt",
+    label = "not a function marked `#[mcp::prompt]`",
+    note = "add that attribute to it; a tool belongs in `tools![]`, and a resource in `resources![]`"
+)]
+pub trait IsPrompt {
+    const KEY: Key;
+    fn define() -> Defined;
+}
+
+pub const fn prompt<T: IsPrompt>() -> Entry<Prompt> {
+    let clash =
+        ["two prompts in this list are named `", "`; remove one, or give it another `name`"];
+    Entry { key: T::KEY, clash, define: T::define, wrap: Prompt }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "this is not a resource",
+    label = "not a function marked `#[mcp::resource]`",
+    note = "add that attribute to it; a tool belongs in `tools![]`, and a prompt in `prompts![]`"
+)]
+pub trait IsResource {
+    const KEY: Key;
+    fn define() -> Defined;
+}
+
+pub const fn resource<T: IsResource>() -> Entry<Resource> {
+    let clash =
+        ["two resources in this list have the URI `", "`; remove one, or give it another URI"];
+    Entry { key: T::KEY, clash, define: T::define, wrap: Resource }
 }
 
 pub fn define_all<H>(entries: &[Entry<H>]) -> Vec<H> {
@@ -102,7 +121,7 @@ impl<const N: usize> Keys<N> {
         let mut place = hash(key.as_bytes()) as usize % N;
         while let Some(taken) = self.0[place] {
             if equal(taken.as_bytes(), key.as_bytes()) {
-                refuse(&[entry.clash, key, "`"]);
+                refuse(&[entry.clash[0], key, entry.clash[1]]);
             }
             place = (place + 1) % N;
         }

@@ -28,7 +28,6 @@ pub use list::{
 };
 pub use mcp_runtime_macros::list;
 pub use parameter::NoContext;
-pub use returned::outcome;
 pub use serde_json::json;
 
 pub use crate::handler::{Definition, Prompt, Resource, Service, Tool};

@@ -152,44 +152,68 @@ impl<T: ?Sized> Held<Option<Box<T>>, MaybeLent> {
     }
 }
 
-/// Declares a check of a parameter's role: a method of [`Slot`] that compiles only for some roles.
+// Each compiles only for some roles. They are written out, because rustc quotes the failed bound,
+// and with it the whole of any macro that made it.
+impl<S, P, R> Slot<S, P, R> {
+    pub fn takes_options(&self)
+    where
+        R: TakesOptions,
+    {
+    }
+
+    pub fn takes_variable(&self)
+    where
+        R: TakesVariable,
+    {
+    }
+
+    pub fn needs_no_variable(&self)
+    where
+        R: NeedsNoVariable,
+    {
+    }
+
+    pub fn needs_no_name(&self)
+    where
+        R: NeedsNoName,
+    {
+    }
+}
+
+/// Declares the roles that pass a check, and the error for the others.
 macro_rules! role_check {
-    ($method:ident, $trait:ident, [$($role:ty),*], $($diagnostic:tt)*) => {
+    ($trait:ident, [$($role:ty),*], $($diagnostic:tt)*) => {
         #[diagnostic::on_unimplemented($($diagnostic)*)]
         pub trait $trait {}
 
         $(#[diagnostic::do_not_recommend]
         impl $trait for $role {})*
-
-        impl<S, P, R> Slot<S, P, R> {
-            pub fn $method(&self) where R: $trait {}
-        }
     };
 }
 
 role_check! {
-    takes_options, TakesOptions, [Argument, Unreadable],
+    TakesOptions, [Argument, Unreadable],
     message = "`#[arg]` does not apply to a `Context` or a `State`",
     label = "the server supplies this parameter, so it is no argument",
     note = "remove the attribute"
 }
 
 role_check! {
-    takes_variable, TakesVariable, [Argument, Unreadable],
+    TakesVariable, [Argument, Unreadable],
     message = "a variable of the URI template cannot be a `Context` or a `State`",
     label = "the template has a variable of this name",
     note = "rename this parameter, and give the variable one of its own"
 }
 
 role_check! {
-    needs_no_variable, NeedsNoVariable, [Injected<Context>, Injected<AnyState>, Unreadable],
+    NeedsNoVariable, [Injected<Context>, Injected<AnyState>, Unreadable],
     message = "this parameter is not a variable of the resource's URI",
     label = "nothing gives it a value",
     note = "add its name to the URI in braces, as in \"notes://{{name}}\", or remove it"
 }
 
 role_check! {
-    needs_no_name, NeedsNoName, [Injected<Context>, Injected<AnyState>, Unreadable],
+    NeedsNoName, [Injected<Context>, Injected<AnyState>, Unreadable],
     message = "an argument needs a name",
     label = "callers would have nothing to call this",
     note = "name the parameter, or add `#[arg(rename = \"name\")]`"

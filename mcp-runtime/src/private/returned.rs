@@ -80,55 +80,66 @@ conversions! {
     impl[T] Last<(W, T)>, of_resource => Json<Resource>;
 }
 
-pub trait Returned<W, C> {
+/// Implemented for the marker, not for `T`: where both bounds are on one type, rustc names this
+/// trait instead of the one that the user's type lacks.
+pub trait Returned<T, C> {
     fn declare(draft: &mut Draft);
-    fn into_outcome(self) -> anyhow::Result<Outcome>;
+    fn outcome(returned: T) -> anyhow::Result<Outcome>;
 }
 
-pub fn outcome<T: Returned<W, C>, W, C>(
-    _: Conversion<W, C>,
-    returned: T,
-) -> anyhow::Result<Outcome> {
-    returned.into_outcome()
+impl<W, C> Conversion<W, C> {
+    /// The one place that asks for the return type's traits. rustc blames the probe, which
+    /// generated code puts at that type.
+    pub fn of<T>(self, _: Probe<T>) -> Converter<T>
+    where
+        W: Returned<T, C>,
+    {
+        Converter { declare: W::declare, outcome: W::outcome }
+    }
 }
 
-impl<T: HandlerValue<C>, C> Returned<NoResult, C> for T {
+pub struct Converter<T> {
+    pub declare: fn(&mut Draft),
+    pub outcome: fn(T) -> anyhow::Result<Outcome>,
+}
+
+impl<T: HandlerValue<C>, C> Returned<T, C> for NoResult {
     fn declare(draft: &mut Draft) {
         T::describe(draft);
     }
 
-    fn into_outcome(self) -> anyhow::Result<Outcome> {
-        self.into_answer()
+    fn outcome(returned: T) -> anyhow::Result<Outcome> {
+        returned.into_answer()
     }
 }
 
-impl<T: HandlerValue<C>, C> Returned<AnyhowResult, C> for anyhow::Result<T> {
+impl<T: HandlerValue<C>, C> Returned<anyhow::Result<T>, C> for AnyhowResult {
     fn declare(draft: &mut Draft) {
         T::describe(draft);
     }
 
-    fn into_outcome(self) -> anyhow::Result<Outcome> {
-        self?.into_answer()
+    fn outcome(returned: anyhow::Result<T>) -> anyhow::Result<Outcome> {
+        returned?.into_answer()
     }
 }
 
-impl<T: HandlerValue<C>, C> Returned<BoxedResult, C> for Result<T, SendableError> {
+impl<T: HandlerValue<C>, C> Returned<Result<T, SendableError>, C> for BoxedResult {
     fn declare(draft: &mut Draft) {
         T::describe(draft);
     }
 
-    fn into_outcome(self) -> anyhow::Result<Outcome> {
-        self.map_err(|error| flatten(error))?.into_answer()
+    fn outcome(returned: Result<T, SendableError>) -> anyhow::Result<Outcome> {
+        returned.map_err(|error| flatten(error))?.into_answer()
     }
 }
 
-impl<T: HandlerValue<C>, E: Failure, C> Returned<OtherResult, C> for Result<T, E> {
+impl<T: HandlerValue<C>, E: Failure, C> Returned<Result<T, E>, C> for OtherResult {
     fn declare(draft: &mut Draft) {
         T::describe(draft);
     }
 
-    fn into_outcome(self) -> anyhow::Result<Outcome> {
-        self.map_err(E::into_anyhow)?.into_answer()
+    fn outcome(returned: Result<T, E>) -> anyhow::Result<Outcome> {
+        returned.map_err(E::into_anyhow)?.into_answer()
     }
 }
 
