@@ -1,0 +1,13 @@
+struct Area {
+    width: u32,
+}
+
+/// Measure an area.
+#[mcp::tool]
+async fn measure(area: Area) -> u32 {
+    area.width
+}
+
+fn main() {
+    let _ = mcp::tools![measure];
+}

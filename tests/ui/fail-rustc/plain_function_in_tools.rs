@@ -1,0 +1,5 @@
+async fn list() {}
+
+fn main() {
+    let _ = mcp::tools![list];
+}

@@ -1,0 +1,7 @@
+/// Review a change.
+#[mcp::prompt]
+async fn review() -> std::time::Instant {
+    std::time::Instant::now()
+}
+
+fn main() {}

@@ -1,0 +1,5 @@
+/// List the files.
+#[mcp::tool(colour = "red")]
+async fn list() {}
+
+fn main() {}

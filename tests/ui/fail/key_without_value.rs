@@ -1,0 +1,5 @@
+/// List the files.
+#[mcp::tool(timeout)]
+async fn list() {}
+
+fn main() {}

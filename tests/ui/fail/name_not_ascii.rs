@@ -1,0 +1,5 @@
+/// Measure a file.
+#[mcp::tool]
+async fn größe() {}
+
+fn main() {}

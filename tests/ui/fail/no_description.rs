@@ -1,0 +1,6 @@
+#[mcp::tool]
+async fn list() {}
+
+fn main() {
+    let _ = mcp::tools![list];
+}

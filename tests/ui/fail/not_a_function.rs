@@ -1,0 +1,7 @@
+/// Search the files.
+#[mcp::tool]
+pub struct Search {
+    pub query: String,
+}
+
+fn main() {}

@@ -1,0 +1,7 @@
+/// Greet someone.
+#[mcp::tool]
+async fn greet(#[arg(pattern = "[a-z")] name: String) -> String {
+    name
+}
+
+fn main() {}

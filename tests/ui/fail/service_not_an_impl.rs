@@ -1,0 +1,4 @@
+#[mcp::service]
+pub struct Library;
+
+fn main() {}

@@ -1,0 +1,7 @@
+/// One note.
+#[mcp::resource("notes://{nmae}")]
+async fn note(name: String) -> String {
+    name
+}
+
+fn main() {}

@@ -1,0 +1,5 @@
+/// Read a register.
+#[mcp::tool]
+unsafe fn peek() {}
+
+fn main() {}
