@@ -1,0 +1,25 @@
+//! The examples and black-box tests live beside this crate, which holds no code of its own. It
+//! includes the README and the manual, so that their Rust code is compiled and run as doctests.
+
+#![cfg(doctest)]
+
+#[doc = include_str!("../README.md")]
+mod readme {}
+
+#[doc = include_str!("../docs/tools.md")]
+mod tools {}
+
+#[doc = include_str!("../docs/progress-and-logs.md")]
+mod progress_and_logs {}
+
+#[doc = include_str!("../docs/cancellation.md")]
+mod cancellation {}
+
+#[doc = include_str!("../docs/resources-and-prompts.md")]
+mod resources_and_prompts {}
+
+#[doc = include_str!("../docs/notifications.md")]
+mod notifications {}
+
+#[doc = include_str!("../docs/limits.md")]
+mod limits {}
