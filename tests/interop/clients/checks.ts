@@ -108,7 +108,8 @@ export const notes: Record<string, Check> = {
     ]);
     const [map] = (await client.readResource({ uri: "notes://attachment/maps/bay.png" })).contents;
     assert.equal("blob" in map && map.blob, "iQD/");
-    await assert.rejects(client.readResource({ uri: "notes://note/absent" }), /absent/);
+    const absent = { uri: "notes://note/absent" };
+    await assert.rejects(client.readResource(absent), { data: absent });
   },
 
   async "gives a prompt and completes its arguments"({ client }) {
