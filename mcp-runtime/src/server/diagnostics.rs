@@ -40,6 +40,8 @@ pub(crate) fn print_warnings() {
         asked.map_or_else(|error| (Targets::new(), Some(error.to_string())), |t| (t, None));
     let level = asked.default_level().unwrap_or(LevelFilter::WARN);
     let printer = tracing_subscriber::fmt::layer()
+        // Hosts keep stderr in a file. Any other crate can turn on the feature that colours it.
+        .with_ansi(false)
         .with_writer(|| Stderr)
         .with_filter(asked.with_default(level));
     let forwarder = TracingLayer::new().with_filter(filter_fn(|callsite| {
