@@ -55,3 +55,12 @@ pub use model::{
     ResourceInfo, Revision, Role, ToolOutput,
 };
 pub use server::{Call, Next, Server, ServerHandle};
+#[cfg(feature = "elicit")]
+pub use {
+    call::questions::Memorable,
+    model::{Answer, Root, Sampled, Sampling},
+};
+#[cfg(feature = "http")]
+pub use transport::http::{HttpBody, HttpService};
+#[cfg(feature = "auth")]
+pub use {call::Caller, transport::http::Auth};

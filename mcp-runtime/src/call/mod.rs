@@ -1,5 +1,7 @@
 //! One request's life: its ordered path to the client, its progress and logs, and its end.
 
+#[cfg(feature = "auth")]
+mod caller;
 mod context;
 mod delivery;
 mod drive;
@@ -10,14 +12,19 @@ mod forward;
 mod log;
 mod mask;
 mod meter;
+mod origin;
 mod outbox;
 mod progress;
+#[cfg(feature = "elicit")]
+pub(crate) mod questions;
 mod receivers;
 mod serial;
 mod session;
 mod signal;
 mod state;
 
+#[cfg(feature = "auth")]
+pub use caller::Caller;
 pub use context::Context;
 pub use delivery::{Delivering, Delivery};
 pub(crate) use drive::{Ending, Work, is_inside_handler, on_blocking_thread};
@@ -28,6 +35,11 @@ pub(crate) use exchange::{Exchange, Working};
 pub use forward::TracingLayer;
 pub(crate) use forward::attach;
 pub(crate) use log::{loggable, trace_value};
+pub(crate) use origin::Origin;
+#[cfg(feature = "http")]
+pub(crate) use origin::HttpRequest;
+#[cfg(feature = "auth")]
+pub(crate) use origin::bearer_token;
 pub(crate) use outbox::{Outbox, Refused, Responder, Urgency, with_buffer};
 pub use progress::{Amount, Total, Track};
 pub(crate) use receivers::Receivers;

@@ -6,6 +6,7 @@ use std::task::{Context, Poll, Waker};
 
 use tokio::sync::Notify;
 
+use super::Origin;
 use super::signal::{share_worker, until};
 use crate::sync::Mutex;
 use crate::{Error, RequestId, Revision, wire};
@@ -59,6 +60,8 @@ struct Queue {
     /// A sender waits for room.
     awaited: bool,
     writer: Option<Waker>,
+    refuses_notifications: bool,
+    was_rejected: bool,
     /// Whether anything but a response was ever queued.
     streams: bool,
     /// The code of the last response, if that was an error.
@@ -79,7 +82,7 @@ impl Outbox {
             Urgency::Essential => usize::MAX,
         };
         let mut queue = self.queue.lock();
-        if queue.closed {
+        if queue.closed || queue.refuses_notifications {
             return Err(Refused::Closed);
         }
         if queue.bytes.len() + queue.in_transit >= limit {
@@ -187,6 +190,23 @@ impl Outbox {
     }
 }
 
+/// The outboxes of HTTP responses.
+#[cfg(feature = "http")]
+impl Outbox {
+    /// For one request. `can_stream` is false if the client takes nothing but the response.
+    pub fn single_use(limit: usize, can_stream: bool) -> Arc<Self> {
+        let queue = Mutex::new(Queue { refuses_notifications: !can_stream, ..Queue::default() });
+        Arc::new(Self { queue, limit, single_use: true, room: Notify::new() })
+    }
+
+    /// If it holds a response and nothing else, that response's error code, and whether the
+    /// message was rejected for its form.
+    pub fn lone_response(&self) -> Option<(Option<i64>, bool)> {
+        let queue = self.queue.lock();
+        (!queue.streams && !queue.bytes.is_empty()).then_some((queue.error_code, queue.was_rejected))
+    }
+}
+
 impl Queue {
     /// Returns the writer if it should be woken, which is better done outside the lock.
     fn append(&mut self, message: &[u8]) -> Option<Waker> {
@@ -201,6 +221,7 @@ impl Queue {
 pub(crate) struct Responder {
     outbox: Arc<Outbox>,
     batch: Option<Arc<Batch>>,
+    pub origin: Origin,
 }
 
 /// The responses to a batch, which leave as one array when the last of its requests has ended.
@@ -211,7 +232,7 @@ struct Batch {
 
 impl Responder {
     pub fn new(outbox: Arc<Outbox>) -> Self {
-        Self { outbox, batch: None }
+        Self { outbox, batch: None, origin: Origin::default() }
     }
 
     pub fn outbox(&self) -> &Arc<Outbox> {
@@ -224,9 +245,9 @@ impl Responder {
 
     /// Responders for the members of a batch.
     pub fn split(self) -> impl Iterator<Item = Self> {
-        let outbox = self.outbox.clone();
+        let (outbox, origin) = (self.outbox.clone(), self.origin.clone());
         let batch = Some(Arc::new(Batch { array: Mutex::default(), responder: self }));
-        std::iter::repeat_with(move || Self { outbox: outbox.clone(), batch: batch.clone() })
+        std::iter::repeat_with(move || Self { outbox: outbox.clone(), batch: batch.clone(), origin: origin.clone() })
     }
 
     pub fn send(self, response: &[u8], error_code: Option<i64>) {
@@ -237,6 +258,12 @@ impl Responder {
         let separator = if array.is_empty() { b'[' } else { b',' };
         array.push(separator);
         array.extend_from_slice(response);
+    }
+
+    /// Refuses a message for its form, which HTTP shows in the status too.
+    pub fn reject(self, revision: Option<Revision>, id: Option<&RequestId>, error: &Error) {
+        self.outbox.queue.lock().was_rejected = self.batch.is_none();
+        self.refuse(revision, id, error);
     }
 
     pub fn refuse(self, revision: Option<Revision>, id: Option<&RequestId>, error: &Error) {

@@ -314,7 +314,7 @@ fn whole(number: &Number) -> Option<i128> {
 }
 
 /// Equality as JSON Schema has it, where `1` is `1.0`.
-pub(super) fn same(left: &Value, right: &Value) -> bool {
+pub(crate) fn same(left: &Value, right: &Value) -> bool {
     match (left, right) {
         (Value::Number(left), Value::Number(right)) => compare(left, right).is_eq(),
         (Value::Array(_), Value::Array(_)) | (Value::Object(_), Value::Object(_)) => {

@@ -2,12 +2,18 @@
 
 mod check;
 mod compile;
+#[cfg(feature = "elicit")]
+pub(crate) mod form;
+mod mirror;
 mod problem;
 mod root;
 mod tidy;
 mod union;
 
+#[cfg(feature = "http")]
+pub(crate) use check::same;
 pub(crate) use compile::Checker;
+pub(crate) use mirror::{Mirror, mirrors};
 pub(crate) use problem::{Findings, list_problems};
 pub(crate) use root::{Input, InputBuilder, Output, SchemaFn};
 

@@ -4,7 +4,7 @@ use schemars::generate::SchemaSettings;
 use schemars::{Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
-use super::Checker;
+use super::{Checker, Mirror, mirrors};
 use super::tidy::{Form, has_type, remove_null, tidy};
 use crate::json::{self, Object};
 
@@ -23,6 +23,8 @@ pub(crate) struct Input {
     pub arguments: Vec<(String, Value)>,
     pub required: Vec<String>,
     pub checker: Checker,
+    #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only HTTP has headers"))]
+    pub mirrors: Vec<Mirror>,
 }
 
 impl Input {
@@ -31,6 +33,7 @@ impl Input {
         Ok(Self {
             checker: supplied_root(schema)?,
             served: schema.to_string(),
+mirrors: mirrors(schema)?,
             arguments: json::object(schema["properties"].clone()).into_iter().collect(),
             required: required_in(schema.get("required")).collect(),
         })
@@ -161,6 +164,7 @@ impl InputBuilder {
         tidy(&mut root, Form::Checked, false);
         let checker = Checker::compile(&root, true)?;
         tidy(&mut root, Form::Input, false);
+let mirrors = mirrors(&root)?;
 
         for (name, schema) in &mut self.arguments {
             *schema = root["properties"][name.as_str()].take();
@@ -172,7 +176,7 @@ impl InputBuilder {
             served.extend(root.get(keyword).map(|value| format!(",{}", member(keyword, value))));
         }
         served.push('}');
-        Ok(Input { served, arguments: self.arguments, required: self.required, checker })
+        Ok(Input { served, arguments: self.arguments, required: self.required, checker, mirrors })
     }
 }
 

@@ -144,6 +144,12 @@ impl Audience {
         self.listeners.lock().values().cloned().collect()
     }
 
+    #[cfg(feature = "http")]
+    pub fn expect_no_stream(&self) {
+        self.expects_no_stream.store(true, Relaxed);
+        self.held_logs.lock().clear();
+    }
+
     pub fn announce(&self, change: &Change) {
         self.listeners.lock().values().for_each(|listener| listener.hear(change));
     }

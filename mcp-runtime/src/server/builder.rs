@@ -33,7 +33,7 @@ use crate::{Call, Next, Notification, Outcome, Prompt, Resource, Service, Tool};
 #[derive(Clone)]
 #[must_use = "a server does nothing until it is run"]
 pub struct Server {
-    pub(super) hub: Arc<Hub>,
+    pub(crate) hub: Arc<Hub>,
     pub(crate) settings: Settings,
     pub(crate) problems: Vec<String>,
     prefixes: Vec<String>,

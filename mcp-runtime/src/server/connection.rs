@@ -36,6 +36,14 @@ impl Connection {
         this
     }
 
+    /// A legacy HTTP session, or with `is_alone` a request that has none.
+    #[cfg(feature = "http")]
+    pub fn over_http(engine: Arc<Engine>, is_alone: bool) -> Self {
+        let session = Session::new(engine.env.clone(), false);
+        let membership = (!is_alone).then(|| Membership::new(engine.hub.clone(), Some(session.clone())));
+        Self { engine, session, membership, announcer: Mutex::default() }
+    }
+
     /// Sends what a legacy client hears outside its requests to this outbox from now on.
     pub fn announce_on(&self, outbox: Arc<Outbox>) {
         let Some(Membership { listener, .. }) = &self.membership else { return };
@@ -81,7 +89,7 @@ impl Connection {
             }
             _ => "a batch holds from 1 to 1024 messages",
         };
-        responder.refuse(revision, None, &Error::coded(code::INVALID_REQUEST, refusal));
+        responder.reject(revision, None, &Error::coded(code::INVALID_REQUEST, refusal));
     }
 
     pub fn receive_one(
@@ -99,7 +107,7 @@ impl Connection {
                 self.session.receive_response(id.as_ref(), outcome)
             }
             Message::Malformed { id, error } => {
-                responder.refuse(self.revision(), id.as_ref(), &error)
+                responder.reject(self.revision(), id.as_ref(), &error)
             }
         }
         None

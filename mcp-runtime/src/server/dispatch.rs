@@ -6,12 +6,12 @@ use tracing::Span;
 
 use super::audience::Membership;
 use super::{Connection, Job, invoke, listing, span};
-use crate::call::{Exchange, Responder, Urgency, Work, attach, race, with_buffer};
+use crate::call::{Exchange, Origin, Responder, Urgency, Work, attach, race, with_buffer};
 use crate::error::{Error, code};
 use crate::jsonrpc::{Params, Request};
 use crate::model::Kind;
 use crate::wire::{self, Change, Method, Offer, Reply, Terms, notice};
-use crate::{Context, json};
+use crate::Context;
 
 /// How a request is going to be answered.
 pub(super) enum Plan {
@@ -29,20 +29,20 @@ impl Connection {
         let terms = match Terms::of(method, &params, || self.session.handshake.read().clone()) {
             Ok(terms) => terms,
             Err(error) => {
-                responder.refuse(self.revision(), Some(&id), &error);
+                responder.reject(self.revision(), Some(&id), &error);
                 return None;
             }
         };
         let revision = terms.revision;
         let plan = match method.filter(|method| method.exists_in(revision)) {
-            None => Err(unserved(&name)),
+            None => Err(Method::unserved(&name)),
             Some(Method::Initialize) if responder.is_in_batch() => {
                 Err(Error::coded(code::INVALID_REQUEST, "`initialize` cannot be part of a batch"))
             }
             Some(_) if self.engine.closing.is_raised() => {
                 Err(Error::internal("the server is shutting down; this request was not started"))
             }
-            Some(method) => self.plan(method, &mut params, &terms),
+            Some(method) => self.plan(method, &mut params, &terms, &responder.origin),
         };
         let span = method.map_or_else(Span::none, |method| span::of(method, &id, &params, &terms));
         let open = |name, responder| {
@@ -73,7 +73,7 @@ impl Connection {
         None
     }
 
-    fn plan(&self, method: Method, params: &mut Params<'_>, terms: &Terms) -> Result<Plan, Error> {
+    fn plan(&self, method: Method, params: &mut Params<'_>, terms: &Terms, origin: &Origin) -> Result<Plan, Error> {
         let hub = &self.engine.hub;
         let listener = self.membership.as_ref().map(|membership| &*membership.listener);
         if !terms.revision.has_sessions() && method != Method::Discover {
@@ -81,25 +81,31 @@ impl Connection {
         }
         let registry = hub.registry.read();
         let needs =
-            |kind| if registry.serves(kind) { Ok(()) } else { Err(unserved(method.name())) };
+            |kind| if registry.serves(kind) { Ok(()) } else { Err(Method::unserved(method.name())) };
         match method {
             Method::Invoke(kind) => {
                 needs(kind)?;
-                return invoke::plan(&registry, kind, params).map(Plan::Invoke);
+                let invocation = invoke::plan(&registry, kind, params)?;
+origin.require(&invocation.definition.scopes)?;
+#[cfg(feature = "http")]
+if let Some((headers, input)) = origin.headers().zip(invocation.definition.input.as_ref()) && !terms.revision.has_sessions() {
+wire::headers::check_mirrors(headers, &input.mirrors, &invocation.arguments)?;
+}
+return Ok(Plan::Invoke(invocation));
             }
             Method::List(list) => {
                 needs(list.kind())?;
-                return listing::plan(&self.engine, &registry, list, params, terms.revision);
+                return listing::plan(&self.engine, &registry, list, params, terms.revision, origin);
             }
             Method::Complete => {
                 needs(Kind::Prompt).or_else(|_| needs(Kind::Resource))?;
-                return invoke::plan_completion(&registry, params);
+                return invoke::plan_completion(&registry, params, origin);
             }
             Method::Listen => {
                 let mut changes = notice::read_filter(params.get("notifications"))?;
                 changes.retain(|change| match change {
                     Change::List(kind) => registry.serves(*kind),
-                    Change::Resource(_) => registry.serves(Kind::Resource),
+                    Change::Resource(uri) => registry.serves(Kind::Resource) && origin.allows(&registry.scopes_of(uri)),
                 });
                 return self.listen(changes);
             }
@@ -125,9 +131,10 @@ impl Connection {
             }
             Method::Subscribe | Method::Unsubscribe => {
                 needs(Kind::Resource)?;
-                let listener = listener.ok_or_else(|| unserved(method.name()))?;
+                let listener = listener.ok_or_else(|| Method::unserved(method.name()))?;
                 let change = Change::Resource(params.text("uri")?.into());
                 if method == Method::Subscribe {
+origin.require(&registry.scopes_of(params.text("uri")?))?;
                     listener.want(change)?
                 } else {
                     listener.forget(&change)
@@ -169,6 +176,3 @@ impl Connection {
     }
 }
 
-fn unserved(method: &str) -> Error {
-    Error::coded(code::METHOD_NOT_FOUND, format!("method not found: {}", json::excerpt(method)))
-}

@@ -7,7 +7,8 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine as _};
 use super::Engine;
 use super::dispatch::Plan;
 use super::registry::Registry;
-use crate::call::Work;
+use crate::call::{Origin, Work};
+use crate::handler::Definition;
 use crate::jsonrpc::Params;
 use crate::wire::{List, Method, Page, Reply, render_resource};
 use crate::{Context, Error, Revision};
@@ -53,6 +54,7 @@ pub(super) fn plan(
     list: List,
     params: &Params<'_>,
     revision: Revision,
+    origin: &Origin,
 ) -> Result<Plan, Error> {
     let start = match params.get("cursor") {
         None => Place::default(),
@@ -61,15 +63,18 @@ pub(super) fn plan(
                 Error::invalid_params("this list gave out no such cursor; start again without one")
             })?,
     };
-    let listers =
-        registry.listed(List::Templates, start.0).filter(|(_, template)| template.has_lister());
+    let visible = |list| registry.listed(list, start.0).filter(|(_, handler)| origin.allows(&handler.scopes));
+    let listers = visible(List::Templates).filter(|(_, template)| template.has_lister());
     let size = engine.env.limits.page_size;
-    let mut sources: Vec<_> = (registry.listed(list, start.0).take(size.saturating_add(1)))
+    let mut sources: Vec<_> = (visible(list).take(size.saturating_add(1)))
         .chain(listers.filter(|_| list == List::Resources))
         .map(|(position, definition)| (position, definition.clone()))
         .collect();
     sources.sort_by_key(|(position, _)| *position);
-    let cache = engine.settings.list_caches[list.kind() as usize];
+    let mut cache = engine.settings.list_caches[list.kind() as usize];
+    // Scopes filter a list by caller, and so may a template's own function once there are callers.
+    let may_differ = |handler: &Definition| !handler.scopes.is_empty() || handler.has_lister() && origin.token().is_some();
+    cache.public = cache.public && !registry.all().any(|handler| handler.kind == list.kind() && may_differ(handler));
     let mut pager =
         Pager { page: Page { list, items: Vec::new(), next: None, cache }, size, start };
 

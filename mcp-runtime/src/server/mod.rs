@@ -11,6 +11,8 @@ mod handle;
 mod invoke;
 mod listing;
 mod registry;
+#[cfg(feature = "elicit")]
+mod sealing;
 mod settings;
 mod span;
 mod watchdog;
@@ -21,4 +23,6 @@ pub(crate) use connection::{Connection, Job};
 pub(crate) use diagnostics::{flush_stderr, print_warnings};
 pub(crate) use engine::Engine;
 pub use handle::ServerHandle;
+#[cfg(feature = "http")]
+pub(crate) use settings::FOR_EVER;
 pub(crate) use watchdog::Watchdog;

@@ -108,6 +108,11 @@ impl Registry {
         self.get(list, name).cloned().ok_or_else(unknown)
     }
 
+    /// The scopes that reading a URI takes, and so hearing of its changes.
+    pub fn scopes_of(&self, uri: &str) -> Vec<String> {
+        self.resource(uri).map(|(definition, _)| definition.scopes.clone()).unwrap_or_default()
+    }
+
     /// The resource at a URI, and the values of its template's variables. A fixed URI comes before
     /// any template, and an earlier template before a later one.
     pub fn resource(&self, uri: &str) -> Result<(Arc<Definition>, Value), Error> {

@@ -21,6 +21,9 @@ pub(crate) struct Settings {
     pub forwarded: Option<Targets>,
     pub receivers: Receivers,
     pub wrappers: Vec<Wrapper>,
+    /// Settings of the layers above this one, by their types.
+    #[cfg(feature = "http")]
+    pub transports: http::Extensions,
 }
 
 impl Settings {
@@ -34,12 +37,14 @@ impl Settings {
             forwarded: None,
             receivers: Receivers::default(),
             wrappers: Vec::new(),
+            #[cfg(feature = "http")]
+            transports: http::Extensions::new(),
         }
     }
 }
 
 /// Stands in for longer periods, such as `Duration::MAX`, which overflow a clock.
-const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+pub(crate) const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 impl Server {
     /// Sets the name that hosts show to people.

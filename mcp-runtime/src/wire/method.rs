@@ -1,6 +1,7 @@
 //! The methods of the protocol, and the revisions that have them.
 
-use crate::Revision;
+use crate::error::{Error, code};
+use crate::{Revision, json};
 use crate::model::Kind;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,6 +44,10 @@ impl Method {
 
     pub fn name(self) -> &'static str {
         METHODS.iter().find(|(_, method)| *method == self).map_or("", |(name, _)| name)
+    }
+
+    pub fn unserved(name: &str) -> Error {
+        Error::coded(code::METHOD_NOT_FOUND, format!("method not found: {}", json::excerpt(name)))
     }
 
     pub fn exists_in(self, revision: Revision) -> bool {

@@ -1,8 +1,12 @@
 //! The wire form of each revision. No other module branches on a revision.
 
 mod downgrade;
+#[cfg(feature = "http")]
+pub(crate) mod headers;
 mod method;
 pub(crate) mod notice;
+#[cfg(feature = "elicit")]
+pub(crate) mod question;
 mod reply;
 mod terms;
 

@@ -1,0 +1,90 @@
+//! Who made a request, and what they may do.
+
+use serde_json::{Map, Value};
+
+use super::{Context, Origin};
+use crate::error::{Error, code};
+
+/// The party that a bearer token stands for.
+///
+/// ```
+/// let caller = mcp::Caller::new("user-17").with_scopes(["notes:read"]);
+/// assert!(caller.has_scope("notes:read"));
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+pub struct Caller {
+    subject: String,
+    scopes: Vec<String>,
+    claims: Map<String, Value>,
+}
+
+impl Caller {
+    /// A caller without scopes. Sessions and request state belong to the `subject`, so it must be
+    /// the same for all of one party's tokens, and differ between parties.
+    pub fn new(subject: impl Into<String>) -> Self {
+        Self { subject: subject.into(), scopes: Vec::new(), claims: Map::new() }
+    }
+
+    /// Adds scopes.
+    #[must_use]
+    pub fn with_scopes(mut self, scopes: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.scopes.extend(scopes.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets whatever else is known of the caller.
+    #[must_use]
+    pub fn with_claims(mut self, claims: Map<String, Value>) -> Self {
+        self.claims = claims;
+        self
+    }
+
+    /// Who it is.
+    pub fn subject(&self) -> &str {
+        &self.subject
+    }
+
+    /// What it may do.
+    pub fn scopes(&self) -> &[String] {
+        &self.scopes
+    }
+
+    /// Whether it has this scope.
+    pub fn has_scope(&self, scope: &str) -> bool {
+        self.scopes.iter().any(|granted| granted == scope)
+    }
+
+    /// The claims of its JWT, or what the verifier gave it.
+    pub fn claims(&self) -> &Map<String, Value> {
+        &self.claims
+    }
+}
+
+impl Origin {
+    fn caller(&self) -> Option<&Caller> {
+        self.0.as_ref()?.caller.as_ref()
+    }
+
+    /// Whom sessions and request state belong to. Empty where nobody is authenticated.
+    pub fn principal(&self) -> &str {
+        self.caller().map_or("", Caller::subject)
+    }
+
+    /// stdio ignores scopes. On HTTP they also bind a handler that was added after the start.
+    pub fn allows(&self, scopes: &[String]) -> bool {
+        self.0.is_none() || scopes.iter().all(|scope| self.caller().is_some_and(|c| c.has_scope(scope)))
+    }
+
+    pub fn require(&self, scopes: &[String]) -> Result<(), Error> {
+        let Some(request) = self.0.as_ref().filter(|_| !self.allows(scopes)) else { return Ok(()) };
+        request.lacks.get_or_init(|| scopes.to_vec());
+        Err(Error::coded(code::INVALID_REQUEST, format!("this needs a token with the scopes: {}", scopes.join(" "))))
+    }
+}
+
+impl Context {
+    /// Who made the request, if it came over HTTP to a server with [`auth`](crate::Server::auth).
+    pub fn caller(&self) -> Option<&Caller> {
+        self.exchange.origin.caller()
+    }
+}

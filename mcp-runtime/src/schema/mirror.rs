@@ -1,0 +1,60 @@
+//! The arguments that modern HTTP clients repeat in headers, marked `x-mcp-header`.
+
+use serde_json::Value;
+
+const KEYWORD: &str = "x-mcp-header";
+
+#[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only HTTP has headers"))]
+pub(crate) struct Mirror {
+    /// What follows `Mcp-Param-`.
+    pub name: String,
+    /// Where the argument stands, as a JSON pointer.
+    pub pointer: String,
+}
+
+/// Finds the marks in an input schema, or the first that the protocol forbids.
+pub(crate) fn mirrors(root: &Value) -> Result<Vec<Mirror>, String> {
+    let mut found = Vec::new();
+    search(root, Some(""), &mut found).map(|()| found)
+}
+
+/// `pointer` is `None` once the way has led through anything but `properties`.
+fn search(schema: &Value, pointer: Option<&str>, found: &mut Vec<Mirror>) -> Result<(), String> {
+    if let Value::Array(schemas) = schema {
+        return schemas.iter().try_for_each(|schema| search(schema, None, found));
+    }
+    for (keyword, value) in schema.as_object().into_iter().flatten() {
+        match (keyword.as_str(), value) {
+            (KEYWORD, name) => {
+                let mirror = read_mark(schema, name, pointer)?;
+                if found.iter().any(|other| other.name.eq_ignore_ascii_case(&mirror.name)) {
+                    return Err(format!("two arguments are mirrored in the header {name}"));
+                }
+                found.push(mirror);
+            }
+            ("properties" | "$defs" | "definitions" | "patternProperties", Value::Object(named)) => {
+                for (name, child) in named {
+                    let step = name.replace('~', "~0").replace('/', "~1");
+                    let inner = pointer.filter(|_| keyword == "properties").map(|p| format!("{p}/{step}"));
+                    search(child, inner.as_deref(), found)?;
+                }
+            }
+            ("default" | "const" | "enum" | "examples", _) => {}
+            _ => search(value, None, found)?,
+        }
+    }
+    Ok(())
+}
+
+fn read_mark(schema: &Value, name: &Value, pointer: Option<&str>) -> Result<Mirror, String> {
+    let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
+    let text = name.as_str().filter(|text| !text.is_empty() && text.bytes().all(is_token));
+    let text = text.ok_or_else(|| format!("{name} cannot be part of a header's name"))?;
+    let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+    let is_primitive = types.iter().all(|t| ["string", "integer", "boolean", "null"].iter().any(|p| t == p));
+    match pointer.filter(|_| is_primitive) {
+        Some(pointer) => Ok(Mirror { name: text.into(), pointer: pointer.into() }),
+        None => Err(format!("the header {name} must mirror a string, integer or boolean outside any list, union or `$ref`")),
+    }
+}

@@ -1,0 +1,103 @@
+//! Serves the endpoint on a socket of its own.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream, ToSocketAddrs};
+use tokio::task::JoinSet;
+
+use super::endpoint::Endpoint;
+use crate::call::race;
+use crate::transport::platform;
+use crate::{Error, Server};
+
+impl Server {
+    /// Serves Streamable HTTP at `/mcp` on this address, such as `"127.0.0.1:8000"`, in the caller's
+    /// runtime. It speaks HTTP/1.1 without TLS; put a proxy in front for the rest.
+    ///
+    /// It returns after SIGTERM or [`ServerHandle::shutdown`](crate::ServerHandle::shutdown), once
+    /// the running requests have had their drain period.
+    ///
+    /// # Errors
+    /// If the set-up is wrong, or the address cannot be bound.
+    pub async fn serve_http(self, address: impl ToSocketAddrs) -> Result<(), Error> {
+        let listener = TcpListener::bind(address).await;
+        self.serve_http_on(
+            listener.map_err(|error| Error::connection(format!("cannot listen: {error}")))?,
+        )
+        .await
+    }
+
+    /// Like [`serve_http`](Self::serve_http), on a socket that is bound already, as to port 0.
+    ///
+    /// # Errors
+    /// If the set-up is wrong.
+    pub async fn serve_http_on(self, listener: TcpListener) -> Result<(), Error> {
+        let endpoint = Endpoint::start(self, true)?;
+        let terminated = platform::terminated().map_err(Error::connection)?;
+        let mut connections = JoinSet::new();
+        race(
+            accept_all(listener, &endpoint, &mut connections),
+            race(terminated, endpoint.engine.hub.shutdown.raised()),
+        )
+        .await;
+        endpoint.drain().await;
+        // All has been answered. A client that does not read its answer is not waited for long.
+        let _ = tokio::time::timeout(Duration::from_secs(2), connections.join_all()).await;
+        Ok(())
+    }
+}
+
+async fn accept_all(
+    listener: TcpListener,
+    endpoint: &Arc<Endpoint>,
+    connections: &mut JoinSet<()>,
+) {
+    // Enough for every request and every session's stream, so that refusals can still be sent.
+    let most = endpoint
+        .engine
+        .env
+        .limits
+        .in_flight
+        .saturating_add(endpoint.settings.max_sessions)
+        .saturating_add(1024);
+    loop {
+        while connections.try_join_next().is_some() {}
+        if connections.len() >= most {
+            connections.join_next().await;
+        }
+        match listener.accept().await {
+            Ok((socket, _)) => drop(connections.spawn(serve_connection(socket, endpoint.clone()))),
+            Err(error) => {
+                // Running out of descriptors passes once some connection ends.
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+async fn serve_connection(socket: TcpStream, endpoint: Arc<Endpoint>) {
+    // Without this, each small event would wait for the last one's acknowledgement.
+    let _ = socket.set_nodelay(true);
+    let service = service_fn(|request| endpoint.clone().answer(request));
+    let mut connection = pin!(
+        http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(endpoint.settings.body_timeout)
+            .max_buf_size(endpoint.settings.max_header_size.saturating_mul(2).max(128 << 10))
+            .serve_connection(TokioIo::new(socket), service)
+    );
+    let outcome = match race(connection.as_mut(), endpoint.engine.closing.raised()).await {
+        Some(outcome) => outcome,
+        None => {
+            connection.as_mut().graceful_shutdown();
+            connection.await
+        }
+    };
+    outcome.unwrap_or_else(|error| tracing::debug!("a connection ended: {error}"));
+}

@@ -1,0 +1,197 @@
+//! A POST: its message goes to the dispatcher, and what comes of it becomes the response.
+
+use std::future::poll_fn;
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode, header};
+use http_body::Body;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use tokio::time::timeout;
+
+use super::body::{EVENTS, JSON, Outlet};
+use super::endpoint::Endpoint;
+use super::gate::accepts;
+use super::refusal::Refusal;
+use super::sessions::Lease;
+use super::{BoxError, HttpBody, Response};
+use crate::call::{Origin, Outbox, Responder};
+use crate::jsonrpc::{self, Message};
+use crate::server::{Connection, Job};
+use crate::transport::lines::too_long;
+use crate::wire::headers::{self, SESSION, Service};
+
+/// A message that the dispatcher has taken.
+struct Posted {
+    outlet: Outlet,
+    service: Service,
+    /// Absent for a batch, a notification or a response.
+    id: Option<crate::RequestId>,
+    /// The callbacks of a notification. They run before the 202, so a client's order is kept.
+    callbacks: Option<tokio::task::JoinHandle<()>>,
+}
+
+impl Endpoint {
+    pub async fn read_body(
+        &self,
+        headers: &HeaderMap,
+        body: impl Body<Error: Into<BoxError>>,
+    ) -> Result<Bytes, Refusal> {
+        let media_type = headers
+            .get(header::CONTENT_TYPE)
+            .and_then(|value| value.to_str().ok()?.split(';').next());
+        if media_type.is_some_and(|media_type| !media_type.trim().eq_ignore_ascii_case(JSON)) {
+            return Err(Refusal::new(
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                "`Content-Type` must be application/json",
+            ));
+        }
+        let (limit, patience) = (self.engine.env.limits.message_size, self.settings.body_timeout);
+        let too_large = || Refusal::of(StatusCode::PAYLOAD_TOO_LARGE, too_long(limit));
+        if body.size_hint().lower() > limit as u64 {
+            return Err(too_large());
+        }
+        match timeout(patience, Limited::new(body, limit).collect()).await {
+            Ok(Ok(body)) => Ok(body.to_bytes()),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+            Ok(Err(error)) => {
+                Err(Refusal::new(StatusCode::BAD_REQUEST, format!("the body broke off: {error}")))
+            }
+            Err(_) => {
+                let message =
+                    format!("the body did not arrive within the `body_timeout` of {patience:?}");
+                Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, message))
+            }
+        }
+    }
+
+    pub async fn post(
+        &self,
+        headers: &HeaderMap,
+        origin: &Origin,
+        body: Bytes,
+    ) -> Result<Response, Refusal> {
+        let (takes_json, takes_events) = (accepts(headers, JSON), accepts(headers, EVENTS));
+        if !takes_json && !takes_events {
+            return Err(Refusal::new(
+                StatusCode::NOT_ACCEPTABLE,
+                format!("`Accept` must take {JSON} or {EVENTS}"),
+            ));
+        }
+        let Posted { outlet, service, id, callbacks } =
+            self.dispatch(headers, origin, &body, takes_events)?;
+        drop(body);
+        if let Some(callbacks) = callbacks {
+            let _ = callbacks.await;
+        }
+        #[cfg(feature = "auth")]
+        if let Some((auth, lacks)) =
+            self.settings.auth.as_ref().zip(origin.0.as_ref().and_then(|r| r.lacks.get()))
+            && id.is_some()
+        {
+            return Err(Refusal::from(auth.insufficient_scope(lacks)).answering(id));
+        }
+        let session_id = match service {
+            Service::Opening if outlet.lease.connection().revision().is_some() => Some(
+                self.sessions
+                    .insert(&outlet.lease)
+                    .map_err(|refusal| refusal.answering(id.clone()))?,
+            ),
+            _ => None,
+        };
+
+        // The status depends on how the handler begins, so the headers wait for its first output.
+        let interval = self.settings.keep_alive_interval;
+        let first_output = poll_fn(|cx| outlet.outbox.poll_filled(cx));
+        let has_output = if takes_events {
+            timeout(interval, first_output).await.ok()
+        } else {
+            Some(first_output.await)
+        };
+        let status = outlet.outbox.lone_response().map(|(code, was_rejected)| {
+            code.map_or(StatusCode::OK, |code| headers::status_of(code, service, !was_rejected))
+        });
+        let mut response = match status {
+            Some(status) if takes_json || status != StatusCode::OK => {
+                let mut json = Vec::new();
+                outlet.outbox.take(&mut json);
+                json.pop();
+                HttpBody::json(status, json)
+            }
+            // A request that was cancelled gets a stream that ends without a response.
+            None if has_output == Some(false) && (id.is_none() || !takes_events) => {
+                HttpBody::empty(StatusCode::ACCEPTED)
+            }
+            _ => HttpBody::events(outlet, interval),
+        };
+        response.headers_mut().extend(session_id.map(|id| (SESSION, id)));
+        Ok(response)
+    }
+
+    fn dispatch(
+        &self,
+        headers: &HeaderMap,
+        origin: &Origin,
+        body: &[u8],
+        can_stream: bool,
+    ) -> Result<Posted, Refusal> {
+        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        let message = jsonrpc::split_batch(body).is_none().then(|| Message::parse(body));
+        let id = match &message {
+            Some(Message::Request(request)) => Some(request.id.clone()),
+            _ => None,
+        };
+        let service = match &message {
+            Some(Message::Malformed { id, error }) => {
+                return Err(
+                    Refusal::of(StatusCode::BAD_REQUEST, error.clone()).answering(id.clone())
+                );
+            }
+            Some(message) => headers::service_of(headers, message),
+            None => headers::service_by_headers(headers),
+        };
+        let service = service.map_err(|error| {
+            let status =
+                headers::status_of(error.code().unwrap_or_default(), Service::Alone, false);
+            Refusal::of(status, error).answering(id.clone())
+        })?;
+        let lease = match service {
+            Service::InSession => self
+                .sessions
+                .find(headers, origin.principal())
+                .map_err(|r| r.answering(id.clone()))?,
+            _ => Lease::new(
+                Connection::over_http(self.engine.clone(), service == Service::Alone),
+                origin.principal(),
+            ),
+        };
+
+        let outbox = Outbox::single_use(self.engine.env.limits.queued_output, can_stream);
+        let mut responder = Responder::new(outbox.clone());
+        responder.origin = origin.clone();
+        let (mut jobs, mut callbacks) = (Vec::new(), None);
+        match message {
+            None => lease.connection().receive(body, responder, &mut jobs),
+            Some(message) => {
+                let job = lease.connection().receive_one(message, body.len(), responder);
+                if id.is_some() { jobs.extend(job) } else { callbacks = job.map(tokio::spawn) }
+            }
+        }
+        for job in jobs {
+            self.engine.spawn(if service == Service::Alone {
+                job
+            } else {
+                holding(lease.clone(), job)
+            });
+        }
+        let cancels = id.clone().filter(|_| service == Service::Alone);
+        Ok(Posted { outlet: Outlet { outbox, lease, cancels }, service, id, callbacks })
+    }
+}
+
+/// Keeps a session from expiring under a call whose response was closed.
+fn holding(lease: Lease, job: Job) -> Job {
+    Box::pin(async move {
+        job.await;
+        drop(lease);
+    })
+}

@@ -1,0 +1,54 @@
+//! Responses to requests that go no further.
+
+use std::fmt::Display;
+
+use http::{HeaderName, HeaderValue, StatusCode};
+
+use super::{HttpBody, Response};
+use crate::error::{Error, code};
+use crate::{RequestId, wire};
+
+pub(super) struct Refusal {
+    status: StatusCode,
+    error: Error,
+    id: Option<RequestId>,
+    header: Option<Box<(HeaderName, HeaderValue)>>,
+}
+
+impl Refusal {
+    pub fn new(status: StatusCode, message: impl Display) -> Self {
+        let code = if status.is_server_error() { code::INTERNAL } else { code::INVALID_REQUEST };
+        Self::of(status, Error::coded(code, message))
+    }
+
+    pub fn of(status: StatusCode, error: Error) -> Self {
+        Self { status, error, id: None, header: None }
+    }
+
+    pub fn answering(self, id: Option<RequestId>) -> Self {
+        Self { id, ..self }
+    }
+
+    pub fn with_header(self, name: HeaderName, value: HeaderValue) -> Self {
+        Self { header: Some(Box::new((name, value))), ..self }
+    }
+
+    pub fn into_response(self) -> Response {
+        let mut body = Vec::new();
+        wire::write_error(&mut body, None, self.id.as_ref(), &self.error);
+        let mut response = HttpBody::json(self.status, body);
+        response.headers_mut().extend(self.header.map(|header| *header));
+        response
+    }
+}
+
+#[cfg(feature = "auth")]
+impl From<super::auth::Denial> for Refusal {
+    fn from(denial: super::auth::Denial) -> Self {
+        let refusal = Self::new(denial.status, denial.message);
+        match denial.challenge {
+            Some(challenge) => refusal.with_header(http::header::WWW_AUTHENTICATE, challenge),
+            None => refusal,
+        }
+    }
+}

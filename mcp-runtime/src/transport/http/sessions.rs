@@ -1,0 +1,135 @@
+//! The sessions of legacy clients.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use http::{HeaderMap, HeaderValue, StatusCode, header};
+use tokio::time::Instant;
+
+use super::refusal::Refusal;
+use crate::server::Connection;
+use crate::sync::Mutex;
+use crate::wire::headers::SESSION;
+
+pub(super) struct Sessions {
+    table: Mutex<Table>,
+    most: usize,
+    idle_timeout: Duration,
+}
+
+struct Table {
+    by_id: HashMap<HeaderValue, Arc<Entry>>,
+    swept: Instant,
+}
+
+struct Entry {
+    connection: Connection,
+    owner: String,
+    /// How many requests and streams are using it, and when the last of them ended.
+    usage: Mutex<(usize, Instant)>,
+}
+
+/// A connection that is in use. A session does not expire while one of these lives.
+pub(super) struct Lease(Arc<Entry>);
+
+impl Lease {
+    pub fn new(connection: Connection, owner: &str) -> Self {
+        Self(Arc::new(Entry {
+            connection,
+            owner: owner.into(),
+            usage: Mutex::new((1, Instant::now())),
+        }))
+    }
+
+    fn of(entry: &Arc<Entry>) -> Self {
+        entry.usage.lock().0 += 1;
+        Self(entry.clone())
+    }
+
+    pub fn connection(&self) -> &Connection {
+        &self.0.connection
+    }
+}
+
+impl Clone for Lease {
+    fn clone(&self) -> Self {
+        Self::of(&self.0)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let mut usage = self.0.usage.lock();
+        *usage = (usage.0 - 1, Instant::now());
+    }
+}
+
+impl Sessions {
+    pub fn new(most: usize, idle_timeout: Duration) -> Self {
+        Self {
+            table: Mutex::new(Table { by_id: HashMap::new(), swept: Instant::now() }),
+            most,
+            idle_timeout,
+        }
+    }
+
+    fn has_expired(&self, entry: &Entry) -> bool {
+        let (users, since) = *entry.usage.lock();
+        users == 0 && since.elapsed() >= self.idle_timeout
+    }
+
+    /// Keeps a connection whose handshake has succeeded, and returns its id.
+    pub fn insert(&self, lease: &Lease) -> Result<HeaderValue, Refusal> {
+        let mut table = self.table.lock();
+        // Only handshakes make the table grow, so they are the time to sweep it.
+        if table.by_id.len() >= self.most || table.swept.elapsed() >= Duration::from_secs(1) {
+            table.by_id.retain(|_, entry| !self.has_expired(entry));
+            table.swept = Instant::now();
+        }
+        if table.by_id.len() >= self.most {
+            let message = format!("the server has {} sessions, its `max_sessions`", self.most);
+            let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message);
+            return Err(refusal.with_header(header::RETRY_AFTER, HeaderValue::from_static("5")));
+        }
+        let mut random = [0; 24];
+        getrandom::fill(&mut random)
+            .map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
+        let id =
+            HeaderValue::try_from(BASE64_URL_SAFE_NO_PAD.encode(random)).expect("base64 is ASCII");
+        table.by_id.insert(id.clone(), lease.0.clone());
+        Ok(id)
+    }
+
+    /// To anyone but its owner, a session looks like one that has ended.
+    pub fn find(&self, headers: &HeaderMap, principal: &str) -> Result<Lease, Refusal> {
+        let id = headers.get(SESSION).ok_or_else(|| {
+            let message = "send `initialize` and repeat the `Mcp-Session-Id` of its response, or name a modern revision in `_meta`";
+            Refusal::new(StatusCode::BAD_REQUEST, message)
+        })?;
+        let table = self.table.lock();
+        let entry = table
+            .by_id
+            .get(id)
+            .filter(|entry| entry.owner == principal && !self.has_expired(entry));
+        entry.map(Lease::of).ok_or_else(|| {
+            Refusal::new(
+                StatusCode::NOT_FOUND,
+                "this session has ended; send `initialize` for a new one",
+            )
+        })
+    }
+
+    pub fn end(&self, headers: &HeaderMap, principal: &str) -> Result<(), Refusal> {
+        let lease = self.find(headers, principal)?;
+        self.table.lock().by_id.remove(&headers[SESSION]);
+        lease.connection().end();
+        Ok(())
+    }
+
+    pub fn end_all(&self) {
+        let all = std::mem::take(&mut self.table.lock().by_id);
+        all.values().for_each(|entry| entry.connection.end());
+    }
+}

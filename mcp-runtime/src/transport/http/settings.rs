@@ -1,0 +1,109 @@
+//! The settings of a server that concern HTTP.
+
+use std::time::Duration;
+
+use crate::Server;
+use crate::server::FOR_EVER;
+
+#[derive(Clone)]
+pub(super) struct HttpSettings {
+    pub path: String,
+    pub hosts: Vec<String>,
+    pub origins: Vec<String>,
+    pub max_sessions: usize,
+    pub session_idle_timeout: Duration,
+    pub keep_alive_interval: Duration,
+    pub body_timeout: Duration,
+    pub max_header_size: usize,
+    #[cfg(feature = "auth")]
+    pub auth: Option<super::Auth>,
+}
+
+impl Default for HttpSettings {
+    fn default() -> Self {
+        Self {
+            path: "/mcp".into(),
+            hosts: Vec::new(),
+            origins: Vec::new(),
+            max_sessions: 10_000,
+            session_idle_timeout: Duration::from_secs(3600),
+            keep_alive_interval: Duration::from_secs(15),
+            body_timeout: Duration::from_secs(30),
+            max_header_size: 64 << 10,
+            #[cfg(feature = "auth")]
+            auth: None,
+        }
+    }
+}
+
+impl Server {
+    fn with_http(mut self, change: impl FnOnce(&mut HttpSettings)) -> Self {
+        change(self.settings.transports.get_or_insert_default());
+        self
+    }
+
+    /// Sets the path that [`serve_http`](Self::serve_http) serves. The default is `/mcp`.
+    pub fn http_path(self, path: impl AsRef<str>) -> Self {
+        self.with_http(|http| http.path = format!("/{}", path.as_ref().trim_matches('/')))
+    }
+
+    /// Serves requests whose `Host` is this name, such as `mcp.example.com`, on any port unless one
+    /// is given. `*` allows all. Only loopback is allowed by default, which stops DNS rebinding.
+    pub fn allow_host(mut self, host: impl AsRef<str>) -> Self {
+        let host = host.as_ref().trim();
+        if host.contains('/') {
+            self.problems.push(format!(
+                "`allow_host` takes a name such as \"mcp.example.com\", not {host:?}"
+            ));
+        }
+        self.with_http(|http| http.hosts.push(host.into()))
+    }
+
+    /// Lets the pages of this origin, such as `https://app.example.com`, call the server from a
+    /// browser. `*` allows all. Only loopback origins are allowed by default.
+    pub fn allow_origin(mut self, origin: impl AsRef<str>) -> Self {
+        let origin = origin.as_ref().trim().trim_end_matches('/');
+        if origin != "*" && origin.split_once("://").is_none_or(|(_, host)| host.contains('/')) {
+            self.problems.push(format!(
+                "`allow_origin` takes an origin such as \"https://app.example.com\", not {origin:?}"
+            ));
+        }
+        self.with_http(|http| http.origins.push(origin.into()))
+    }
+
+    /// Sets how many legacy sessions may exist; further handshakes get 503. The default is 10,000.
+    pub fn max_sessions(self, sessions: usize) -> Self {
+        self.with_http(|http| http.max_sessions = sessions)
+    }
+
+    /// Sets how long a legacy session lasts with no request running and no stream open. The default
+    /// is an hour.
+    pub fn session_idle_timeout(self, period: Duration) -> Self {
+        self.with_http(|http| http.session_idle_timeout = period)
+    }
+
+    /// Sets how long a response may be silent before a comment is sent, so that proxies keep it
+    /// open. A call that has been silent for so long is answered as a stream. The default is 15 s.
+    pub fn keep_alive_interval(self, period: Duration) -> Self {
+        self.with_http(|http| {
+            http.keep_alive_interval = period.clamp(Duration::from_millis(1), FOR_EVER)
+        })
+    }
+
+    /// Sets how long a request's body may take to arrive, and under `serve_http` its headers too.
+    /// The default is 30 s.
+    pub fn body_timeout(self, period: Duration) -> Self {
+        self.with_http(|http| http.body_timeout = period.min(FOR_EVER))
+    }
+
+    /// Sets the size in bytes above which a request's headers get 431. The default is 64 KiB.
+    pub fn max_header_size(self, bytes: usize) -> Self {
+        self.with_http(|http| http.max_header_size = bytes)
+    }
+
+    /// Demands a bearer token on HTTP, and makes the `scopes` of handlers bind. stdio ignores it.
+    #[cfg(feature = "auth")]
+    pub fn auth(self, auth: super::Auth) -> Self {
+        self.with_http(|http| http.auth = Some(auth))
+    }
+}
