@@ -54,6 +54,8 @@ impl Definition {
             }
             Reply::Contents(contents, cache) => {
                 *cache = self.cache;
+                // A shared cache would hand it to callers who lack the scopes.
+                cache.public &= self.scopes.is_empty();
                 for part in contents {
                     if part.uri().is_empty() {
                         part.0.insert("uri".into(), uri.into());
