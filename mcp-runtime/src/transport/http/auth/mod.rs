@@ -1,0 +1,297 @@
+//! The server as an OAuth resource server: who is calling, and what a refused client is told.
+
+mod denial;
+mod fetch;
+mod jwt;
+mod key;
+mod key_cache;
+mod resource;
+mod scopes;
+mod verifier;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
+use serde_json::{Value, json};
+
+pub(crate) use self::denial::Denial;
+use self::denial::Refusal;
+use self::jwt::Jwt;
+use self::resource::{ProtectedResource, secure_url};
+use self::scopes::Scopes;
+use self::verifier::Verifier;
+use crate::call::{Caller, bearer_token};
+
+/// Long enough for a slow identity provider, and shorter than the patience of most clients.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How a server on HTTP checks bearer tokens. Give it to [`Server::auth`](crate::Server::auth).
+///
+/// Mistakes in these settings are reported when the server starts to serve HTTP.
+///
+/// ```
+/// let auth = mcp::Auth::jwt(
+///     "https://notes.example.com/mcp",
+///     "https://login.example.com",
+///     "https://login.example.com/jwks.json",
+/// );
+/// let server = mcp::Server::new("notes", "1.0.0").auth(auth.required_scopes(["notes:read"]));
+/// ```
+#[derive(Clone)]
+pub struct Auth {
+    resource: ProtectedResource,
+    check: Check,
+    authorization_servers: Vec<String>,
+    scopes: Scopes,
+    timeout: Duration,
+    mistakes: Vec<String>,
+}
+
+#[derive(Clone)]
+enum Check {
+    Jwt(Box<Jwt>),
+    Verifier(Verifier),
+}
+
+impl Auth {
+    /// Accepts JWTs that `issuer` made for this server and signed with a key listed at `jwks_url`.
+    ///
+    /// `resource_url` is the endpoint's URL as clients know it, and the audience that a token must
+    /// name. A token also needs `sub` and `exp`. Its scopes are read from `scope` or `scp`.
+    pub fn jwt(
+        resource_url: impl Into<String>,
+        issuer: impl Into<String>,
+        jwks_url: impl Into<String>,
+    ) -> Self {
+        let (resource_url, issuer) = (resource_url.into(), issuer.into());
+        let jwt = Jwt::new(resource_url.clone(), issuer, jwks_url.into());
+        Self::new(resource_url, Check::Jwt(Box::new(jwt)))
+    }
+
+    /// Asks `verify` who a token belongs to, on every request. It must also make sure that the
+    /// token was issued for this server.
+    ///
+    /// An error refuses the token with 401, and its text is not shown to the client. Return
+    /// [`Error::internal`](crate::Error::internal) when the token could not be checked: that is a
+    /// 503, which does not make the client discard it.
+    ///
+    /// ```
+    /// # async fn owner_of(_token: &str) -> mcp::Result<String> { mcp::bail!("unknown token") }
+    /// let auth = mcp::Auth::verifier("https://notes.example.com/mcp", |token| async move {
+    ///     Ok(mcp::Caller::new(owner_of(&token).await?).with_scopes(["notes:read"]))
+    /// });
+    /// ```
+    pub fn verifier<F, Fut>(resource_url: impl Into<String>, verify: F) -> Self
+    where
+        F: Fn(String) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = crate::Result<Caller>> + Send + 'static,
+    {
+        let verifier = Verifier(Arc::new(move |token| Box::pin(verify(token))));
+        Self::new(resource_url.into(), Check::Verifier(verifier))
+    }
+
+    fn new(resource_url: String, check: Check) -> Self {
+        Self {
+            resource: ProtectedResource::new(resource_url),
+            check,
+            authorization_servers: Vec::new(),
+            scopes: Scopes::default(),
+            timeout: DEFAULT_TIMEOUT,
+            mistakes: Vec::new(),
+        }
+    }
+
+    /// Adds an authorization server to the metadata, where OAuth clients look for one. The default
+    /// is the issuer for [`jwt`](Self::jwt), and none for [`verifier`](Self::verifier).
+    #[must_use]
+    pub fn authorization_server(mut self, url: impl Into<String>) -> Self {
+        self.authorization_servers.push(url.into());
+        self
+    }
+
+    /// Scopes that every request needs, beside those of its handler.
+    #[must_use]
+    pub fn required_scopes(mut self, scopes: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.scopes.required = strings(scopes);
+        self
+    }
+
+    /// The scopes that the metadata lists. The default is the required ones and every handler's.
+    #[must_use]
+    pub fn scopes_supported(mut self, scopes: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.scopes.advertised = Some(strings(scopes));
+        self
+    }
+
+    /// A caller with the scope `broad` also has the `narrow` ones, and those that they imply.
+    #[must_use]
+    pub fn scope_implies(
+        mut self,
+        broad: impl Into<String>,
+        narrow: impl IntoIterator<Item: Into<String>>,
+    ) -> Self {
+        self.scopes.implied.entry(broad.into()).or_default().extend(strings(narrow));
+        self
+    }
+
+    /// How long the verifier, or a fetch of the keys, may take. The default is 10 seconds.
+    #[must_use]
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.timeout = limit;
+        self
+    }
+
+    /// The audiences of which a JWT must name one, in place of the resource URL.
+    #[must_use]
+    pub fn audiences(self, audiences: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.for_jwt("audiences", |jwt| jwt.audiences = strings(audiences))
+    }
+
+    /// The algorithms that a JWT may be signed with. The default is all that are supported: RS256,
+    /// RS384, RS512, PS256, PS384, PS512, ES256, ES384 and EdDSA.
+    #[must_use]
+    pub fn algorithms(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.for_jwt("algorithms", |jwt| jwt.algorithms = Some(strings(names)))
+    }
+
+    /// How far the issuer's clock may differ when `exp` and `nbf` are checked. The default is 30
+    /// seconds, and the most is an hour.
+    #[must_use]
+    pub fn leeway(self, leeway: Duration) -> Self {
+        self.for_jwt("leeway", |jwt| jwt.leeway = leeway)
+    }
+
+    /// How long fetched keys are used before they are fetched again, and so how long a withdrawn
+    /// key is still trusted. The default is 5 minutes.
+    #[must_use]
+    pub fn key_lifetime(self, lifetime: Duration) -> Self {
+        self.for_jwt("key_lifetime", |jwt| jwt.schedule.lifetime = lifetime)
+    }
+
+    /// The least time between two fetches of the keys, however many tokens name an unknown key.
+    /// The default is 10 seconds.
+    #[must_use]
+    pub fn key_refetch_interval(self, interval: Duration) -> Self {
+        self.for_jwt("key_refetch_interval", |jwt| jwt.schedule.interval = interval)
+    }
+
+    fn for_jwt(mut self, setting: &str, change: impl FnOnce(&mut Jwt)) -> Self {
+        match &mut self.check {
+            Check::Jwt(jwt) => change(jwt),
+            Check::Verifier(_) => self.mistakes.push(format!(
+                "`Auth::{setting}` applies only to `Auth::jwt`; a verifier makes its own checks"
+            )),
+        }
+        self
+    }
+
+    /// What is wrong with the settings.
+    pub(crate) fn problems(&self) -> Vec<String> {
+        let mut problems = self.mistakes.clone();
+        problems.extend(self.resource.problem());
+        let servers = self.authorization_servers().iter();
+        problems.extend(servers.filter_map(|url| secure_url("authorization server", url).err()));
+        problems.extend(self.scopes.problems());
+        if self.timeout.is_zero() {
+            problems.push("`Auth::timeout` must be longer than zero".into());
+        }
+        if let Check::Jwt(jwt) = &self.check {
+            problems.extend(jwt.problems());
+        }
+        problems
+    }
+
+    /// Who sent a request with these headers.
+    pub(crate) async fn authenticate(&self, headers: &HeaderMap) -> Result<Caller, Denial> {
+        self.identify(headers).await.map_err(|refusal| self.deny(&refusal, &[]))
+    }
+
+    async fn identify(&self, headers: &HeaderMap) -> Result<Caller, Refusal> {
+        let token = presented_token(headers)?;
+        let caller = match &self.check {
+            Check::Jwt(jwt) => jwt.verify(token, self.timeout).await?,
+            Check::Verifier(verifier) => verifier.verify(token, self.timeout).await?,
+        };
+        // Sessions belong to a subject, so callers without one would share theirs.
+        if caller.subject().is_empty() {
+            return Err(Refusal::InvalidToken("the token has no subject"));
+        }
+        let caller = self.scopes.with_implied(caller);
+        if !self.scopes.required.iter().all(|scope| caller.has_scope(scope)) {
+            return Err(Refusal::InsufficientScope);
+        }
+        Ok(caller)
+    }
+
+    /// The answer to a caller who lacks one of the scopes that a handler needs.
+    pub(crate) fn insufficient_scope(&self, needed: &[String]) -> Denial {
+        self.deny(&Refusal::InsufficientScope, needed)
+    }
+
+    fn deny(&self, refusal: &Refusal, needed: &[String]) -> Denial {
+        Denial::new(refusal, &self.scopes.required_with(needed), self.resource.metadata_url())
+    }
+
+    /// The protected resource metadata (RFC 9728), if `path` is where clients look for it.
+    pub(crate) fn metadata(
+        &self,
+        path: &str,
+        scopes_of_handlers: impl FnOnce() -> Vec<String>,
+    ) -> Option<Value> {
+        if !self.resource.is_metadata_path(path) {
+            return None;
+        }
+        let mut metadata =
+            json!({ "resource": self.resource.url(), "bearer_methods_supported": ["header"] });
+        let scopes = self.scopes.supported(scopes_of_handlers);
+        for (member, values) in
+            [("authorization_servers", self.authorization_servers()), ("scopes_supported", &scopes)]
+        {
+            if !values.is_empty() {
+                metadata[member] = json!(values);
+            }
+        }
+        Some(metadata)
+    }
+
+    fn authorization_servers(&self) -> &[String] {
+        match &self.check {
+            Check::Jwt(jwt) if self.authorization_servers.is_empty() => {
+                std::slice::from_ref(&jwt.issuer)
+            }
+            _ => &self.authorization_servers,
+        }
+    }
+}
+
+impl fmt::Debug for Auth {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Auth")
+            .field("resource", &self.resource.url())
+            .field("authorization_servers", &self.authorization_servers())
+            .finish_non_exhaustive()
+    }
+}
+
+fn presented_token(headers: &HeaderMap) -> Result<&str, Refusal> {
+    let mut values = headers.get_all(AUTHORIZATION).iter();
+    let value = values.next().ok_or(Refusal::NoToken)?;
+    // A proxy in front might have read the other one.
+    if values.next().is_some() {
+        return Err(Refusal::Malformed("the request has more than one Authorization header"));
+    }
+    let scheme = value.as_bytes().split(u8::is_ascii_whitespace).next().unwrap_or_default();
+    if !scheme.eq_ignore_ascii_case(b"bearer") {
+        return Err(Refusal::NoToken);
+    }
+    bearer_token(headers)
+        .filter(|token| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()))
+        .ok_or(Refusal::Malformed("the Authorization header must be `Bearer` and one token"))
+}
+
+fn strings(items: impl IntoIterator<Item: Into<String>>) -> Vec<String> {
+    items.into_iter().map(Into::into).collect()
+}
