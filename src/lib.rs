@@ -23,3 +23,9 @@ mod notifications {}
 
 #[doc = include_str!("../docs/limits.md")]
 mod limits {}
+
+#[doc = include_str!("../docs/authentication.md")]
+mod authentication {}
+
+#[doc = include_str!("../docs/questions.md")]
+mod questions {}

@@ -337,7 +337,12 @@ impl<'de> FromMembers<'de> for Outline {
 }
 
 /// Appends a notification, or with an id a request.
-pub(crate) fn write_call(out: &mut Vec<u8>, id: Option<u64>, method: &str, params: &Object) {
+pub(crate) fn write_call(
+    out: &mut Vec<u8>,
+    id: Option<u64>,
+    method: &str,
+    params: &impl Serialize,
+) {
     out.extend_from_slice(br#"{"jsonrpc":"2.0","#);
     if let Some(id) = id {
         out.extend_from_slice(format!("\"id\":{id},").as_bytes());

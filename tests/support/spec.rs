@@ -82,6 +82,9 @@ impl Spec {
         } else if let Some(result) = message.get("result") {
             // A request written as raw bytes has no known method.
             let method = methods.get(&message["id"].to_string());
+            if result["resultType"] == "input_required" {
+                return self.validate("InputRequiredResult", result);
+            }
             self.validate(method.map_or("ServerResult", |method| result_type(method)), result)
         } else {
             Ok(())

@@ -27,6 +27,8 @@ pub(crate) struct Limits {
     pub progress_step: f64,
     pub progress_interval: Duration,
     pub page_size: usize,
+    #[cfg(feature = "elicit")]
+    pub seal: super::questions::Seal,
 }
 
 impl Default for Limits {
@@ -40,6 +42,8 @@ impl Default for Limits {
             progress_step: 0.05,
             progress_interval: Duration::from_secs(1),
             page_size: 1000,
+            #[cfg(feature = "elicit")]
+            seal: Default::default(),
         }
     }
 }

@@ -24,6 +24,7 @@ pub(crate) struct Exchange {
     pub id: RequestId,
     pub terms: Terms,
     pub session: Arc<Session>,
+    pub origin: super::Origin,
     /// The handler's name.
     pub name: Arc<str>,
     pub(super) path: Mutex<Path>,
@@ -31,6 +32,8 @@ pub(crate) struct Exchange {
     pub(super) stopped: Flag,
     pub(super) wants_progress: AtomicBool,
     pub(super) is_being_polled: AtomicBool,
+    #[cfg(feature = "elicit")]
+    pub(super) questions: super::questions::Questions,
 }
 
 #[derive(Default)]
@@ -107,15 +110,19 @@ impl Exchange {
             id,
             terms,
             session,
+            origin: super::Origin::default(),
             name,
             path: Mutex::default(),
             stopped: Flag::default(),
             is_being_polled: AtomicBool::new(false),
+            #[cfg(feature = "elicit")]
+            questions: Default::default(),
         }
     }
 
     /// Puts the request in flight, or answers it with the reason why not.
-    pub fn open(self, responder: Responder) -> Option<Working> {
+    pub fn open(mut self, responder: Responder) -> Option<Working> {
+        self.origin = responder.origin.clone();
         let this = Arc::new(self);
         let env = this.env();
         let mut unanswered = env.unanswered.lock();
@@ -145,7 +152,7 @@ impl Exchange {
     }
 
     pub fn mask(&self) -> Mask<'_> {
-        self.env().shared.secrets.with(None)
+        self.env().shared.secrets.with(self.origin.token())
     }
 
     /// The least level that the client wants.
@@ -220,6 +227,8 @@ impl Exchange {
     /// otherwise the outbox if the result must be kept apart from progress in it.
     fn conclude(&self, mut failure: Option<String>) -> Option<Option<Arc<Outbox>>> {
         failure.iter_mut().for_each(|text| self.mask().text(text));
+        #[cfg(feature = "elicit")]
+        self.end_questions();
         let mut path = self.path.lock();
         path.outbox()?;
         self.flush_progress(&mut path, Urgency::Essential);
@@ -290,7 +299,7 @@ impl Exchange {
     }
 
     /// Tells the handler to stop.
-    fn stop(&self) {
+    pub(super) fn stop(&self) {
         let mut path = self.path.lock();
         self.stopped.raise();
         let driver = path.driver.take();

@@ -168,6 +168,16 @@ impl Content {
         }
     }
 
+    #[cfg(feature = "elicit")]
+    pub(crate) fn from_object(block: Object) -> Self {
+        match (block.get("type"), block.get("text")) {
+            (Some(kind), Some(Value::String(text))) if kind == "text" && block.len() == 2 => {
+                Self::text(text)
+            }
+            _ => Self(Block::Other(block)),
+        }
+    }
+
     pub(crate) fn into_object(self) -> Object {
         match self.0 {
             Block::PlainText(text) => {

@@ -29,6 +29,8 @@ macro_rules! json_view {
     };
 }
 
+#[cfg(feature = "elicit")]
+mod answer;
 mod content;
 mod finite;
 mod info;
@@ -36,6 +38,8 @@ mod level;
 mod notification;
 mod output;
 mod revision;
+#[cfg(feature = "elicit")]
+mod sampling;
 
 pub use content::{Content, Message, ResourceContents, Role};
 pub(crate) use finite::{to_json, to_value};
@@ -45,6 +49,11 @@ pub use notification::Notification;
 pub(crate) use notification::params_of;
 pub use output::ToolOutput;
 pub use revision::Revision;
+#[cfg(feature = "elicit")]
+pub use {
+    answer::{Answer, Root},
+    sampling::{Sampled, Sampling},
+};
 
 use serde_json::Value;
 

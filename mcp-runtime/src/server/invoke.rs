@@ -21,9 +21,11 @@ use crate::{Completion, Context, ErrorKind, Outcome, ToolOutput, json};
 /// A call of a tool, prompt or resource that has been found and not yet started.
 pub(super) struct Invocation {
     pub definition: Arc<Definition>,
-    arguments: Value,
+    pub arguments: Value,
     /// Empty unless a resource is read.
     uri: String,
+    #[cfg(feature = "elicit")]
+    retry: crate::wire::question::Retry,
 }
 
 pub(super) fn plan(
@@ -31,13 +33,28 @@ pub(super) fn plan(
     kind: Kind,
     params: &mut Params<'_>,
 ) -> Result<Invocation, Error> {
+    let (definition, arguments, uri) = find(registry, kind, params)?;
+    Ok(Invocation {
+        definition,
+        arguments,
+        uri,
+        #[cfg(feature = "elicit")]
+        retry: crate::wire::question::Retry::take(params),
+    })
+}
+
+fn find(
+    registry: &Registry,
+    kind: Kind,
+    params: &mut Params<'_>,
+) -> Result<(Arc<Definition>, Value, String), Error> {
     let list = match kind {
         Kind::Tool => List::Tools,
         Kind::Prompt => List::Prompts,
         Kind::Resource => {
             let uri = params.text("uri")?;
             let (definition, arguments) = registry.resource(uri)?;
-            return Ok(Invocation { definition, arguments, uri: uri.into() });
+            return Ok((definition, arguments, uri.into()));
         }
     };
     let definition = registry.named(list, params.text("name")?)?;
@@ -50,16 +67,22 @@ pub(super) fn plan(
     if !arguments.is_object() {
         return Err(Error::invalid_params("`arguments` must be an object"));
     }
-    Ok(Invocation { definition, arguments, uri: String::new() })
+    Ok((definition, arguments, String::new()))
 }
 
 impl Invocation {
     pub fn into_job(self, engine: &Arc<Engine>, working: Working, span: Span) -> Job {
-        let Self { definition, mut arguments, uri } = self;
+        let Self { definition, mut arguments, uri, .. } = self;
         let wrappers = (!engine.settings.wrappers.is_empty())
             .then(|| Next { engine: engine.clone(), depth: 0 });
         let job = async move {
             let (exchange, is_wrapped) = (&working.0, wrappers.is_some());
+            #[cfg(feature = "elicit")]
+            if let Err(refusal) =
+                exchange.open_questions(definition.kind, &uri, &arguments, self.retry)
+            {
+                return respond(exchange, false, "", Ending::Returned(Err(refusal.into()))).await;
+            }
             let _timer =
                 definition.timeout.map(|limit| Timer::start(exchange, definition.kind, limit));
             let (definition, uri) = (&definition, &uri);
@@ -78,6 +101,8 @@ impl Invocation {
                     })),
                 }
             };
+            #[cfg(feature = "elicit")]
+            let start = || exchange.watch_questions(start());
             let ending = exchange.drive(start).await;
             let ending =
                 ending.map(
@@ -85,6 +110,8 @@ impl Invocation {
                         if is_wrapped { outcome.0 } else { definition.finish(outcome, uri).0 }
                     },
                 );
+            #[cfg(feature = "elicit")]
+            let ending = ending.map(|reply| exchange.uncached_if_retry(reply));
             respond(exchange, definition.kind == Kind::Tool, uri, ending).await;
         };
         boxed(job, span)
@@ -188,7 +215,11 @@ impl Drop for Timer {
     }
 }
 
-pub(super) fn plan_completion(registry: &Registry, params: &mut Params<'_>) -> Result<Plan, Error> {
+pub(super) fn plan_completion(
+    registry: &Registry,
+    params: &mut Params<'_>,
+    origin: &crate::call::Origin,
+) -> Result<Plan, Error> {
     let [target, argument, context] =
         ["ref", "argument", "context"].map(|name| params.take(name).unwrap_or_default());
     let definition =
@@ -203,6 +234,7 @@ pub(super) fn plan_completion(registry: &Registry, params: &mut Params<'_>) -> R
                 ));
             }
         };
+    origin.require(&definition.scopes)?;
     let (Some(name), Some(typed)) = (argument["name"].as_str(), argument["value"].as_str()) else {
         return Err(Error::invalid_params("`argument` needs a `name` and a `value`, both strings"));
     };

@@ -29,6 +29,12 @@ pub(crate) enum Reply {
     Suggestions(Vec<String>),
     /// The graceful end of a listen stream.
     StreamEnded,
+    /// The end of a round: the open questions by key, and the sealed state.
+    #[cfg(feature = "elicit")]
+    InputRequired {
+        requests: std::collections::BTreeMap<String, super::question::Question>,
+        state: String,
+    },
 }
 
 #[derive(Debug)]
@@ -144,6 +150,14 @@ pub(crate) fn write_response(
             );
         }
         Reply::StreamEnded => drop(meta.insert(key::SUBSCRIPTION.into(), json!(id))),
+        #[cfg(feature = "elicit")]
+        Reply::InputRequired { requests, state } => {
+            result.put("inputRequests", &requests);
+            result.put("requestState", &state);
+            result.put("resultType", "input_required");
+            result.separated().extend_from_slice(&server.modern_ending);
+            return out.extend_from_slice(b"}}");
+        }
     }
     if !revision.has_sessions() {
         if let Some(hint) = cache {

@@ -1,0 +1,130 @@
+//! The questions that a handler can ask.
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::seal::random;
+use crate::schema::form::Form;
+use crate::wire::question::{Question, read_answer, read_roots, read_sampled};
+use crate::{Answer, Context, Error, Root, Sampled, Sampling};
+
+impl Context {
+    /// Asks the user to fill in a form with the fields of `T`. Never ask for a secret this way;
+    /// that is what [`elicit_url`](Self::elicit_url) is for.
+    ///
+    /// `key` names the question within this call. A legacy client is sent a request, and the
+    /// handler waits. For a modern client the handler is dropped here, and **runs again from its
+    /// start** when the answer comes; see [`remember`](Self::remember). Questions that are awaited
+    /// together, as under `join!`, are asked together.
+    ///
+    /// ```
+    /// #[derive(serde::Deserialize, schemars::JsonSchema)]
+    /// struct Guest {
+    ///     /// What to call you.
+    ///     name: String,
+    /// }
+    ///
+    /// /// Greet the user.
+    /// #[mcp::tool]
+    /// async fn greet(ctx: mcp::Context) -> mcp::Result<String> {
+    ///     Ok(match ctx.elicit::<Guest>("guest", "Who is there?").await? {
+    ///         mcp::Answer::Accepted(guest) => format!("Hello, {}", guest.name),
+    ///         _ => "Hello, stranger".into(),
+    ///     })
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// By [`ErrorKind`](crate::ErrorKind): `Unsupported` if the client cannot answer such a
+    /// question, `InvalidParams` if its answer does not fit, `Cancelled` if the request has ended,
+    /// and `Setup` if no form can express `T` or this call has used `key` before. A legacy client
+    /// may also go away, or answer with an error of its own.
+    pub async fn elicit<T: DeserializeOwned + JsonSchema>(
+        &self,
+        key: &str,
+        message: impl Into<String>,
+    ) -> Result<Answer<T>, Error> {
+        let form = Form::derived(T::json_schema).map_err(|problem| {
+            Error::setup(format!("`{}` cannot be a form: {problem}", T::schema_name()))
+        })?;
+        let answer = self.ask_form(key, message.into(), form).await?;
+        answer.try_map(T::deserialize).map_err(|problem| unusable(key, problem))
+    }
+
+    /// As [`elicit`](Self::elicit), with a JSON Schema that is sent untouched. The answer is
+    /// checked against it.
+    ///
+    /// # Errors
+    /// As for [`elicit`](Self::elicit).
+    pub async fn elicit_schema(
+        &self,
+        key: &str,
+        message: impl Into<String>,
+        schema: Value,
+    ) -> Result<Answer<Value>, Error> {
+        let form = Form::supplied(schema)
+            .map_err(|problem| Error::setup(format!("the form for `{key}` is wrong: {problem}")))?;
+        self.ask_form(key, message.into(), form).await
+    }
+
+    async fn ask_form(
+        &self,
+        key: &str,
+        message: String,
+        form: Form,
+    ) -> Result<Answer<Value>, Error> {
+        let question = Question::form(&self.exchange.terms, message, &form)?;
+        self.ask(key, question, |result| {
+            read_answer(result)?.try_map(|mut content| form.check(&mut content).map(|()| content))
+        })
+        .await
+    }
+
+    /// Asks the user to open a page, for what must not pass through the client, such as a password
+    /// or a payment. `Accepted` means that the user agreed to open it, not that they are done.
+    ///
+    /// # Errors
+    /// As for [`elicit`](Self::elicit).
+    pub async fn elicit_url(
+        &self,
+        key: &str,
+        message: impl Into<String>,
+        url: impl Into<String>,
+    ) -> Result<Answer<()>, Error> {
+        let unique_id = || Ok(BASE64_URL_SAFE_NO_PAD.encode(random::<16>()?));
+        let question = Question::url(&self.exchange.terms, message.into(), url.into(), unique_id)?;
+        self.ask(key, question, |result| read_answer(result)?.try_map(|_| Ok(()))).await
+    }
+
+    /// Asks the client's language model. It travels as [`elicit`](Self::elicit) does.
+    ///
+    /// # Errors
+    /// As for [`elicit`](Self::elicit); `Setup` if a message holds a resource or a link.
+    pub async fn sample(&self, key: &str, sampling: Sampling) -> Result<Sampled, Error> {
+        self.ask(key, Question::sampling(&self.exchange.terms, sampling)?, read_sampled).await
+    }
+
+    /// Asks which directories and files the client works in. It travels as
+    /// [`elicit`](Self::elicit) does.
+    ///
+    /// # Errors
+    /// As for [`elicit`](Self::elicit).
+    pub async fn roots(&self, key: &str) -> Result<Vec<Root>, Error> {
+        self.ask(key, Question::roots(&self.exchange.terms)?, read_roots).await
+    }
+
+    async fn ask<T>(
+        &self,
+        key: &str,
+        question: Question,
+        read: impl FnOnce(Value) -> Result<T, String>,
+    ) -> Result<T, Error> {
+        read(self.exchange.ask(key, question).await?).map_err(|problem| unusable(key, problem))
+    }
+}
+
+fn unusable(key: &str, problem: impl std::fmt::Display) -> Error {
+    Error::invalid_params(format!("the answer to `{key}` cannot be used: {problem}"))
+}

@@ -1,0 +1,250 @@
+//! What a server may ask a client in each revision, and how the answers read.
+
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::{Value, json};
+
+use super::Terms;
+use super::reply::message_json;
+use crate::Revision::{self, V2025_06_18, V2025_11_25};
+use crate::error::{Error, code};
+use crate::json::{self, Object};
+use crate::jsonrpc::{self, Params};
+use crate::schema::form::Form;
+use crate::{Answer, Content, ErrorKind, Root, Sampled, Sampling};
+
+const ELICIT: &str = "elicitation/create";
+
+/// A question in the form of one revision, for a client that has said that it can answer it.
+///
+/// It serializes as its entry in `inputRequests`.
+#[derive(Debug)]
+pub(crate) struct Question {
+    method: &'static str,
+    params: Value,
+    /// The fields of a form that go first, since clients draw them in the order in which they come.
+    leading: Vec<Value>,
+}
+
+impl Question {
+    fn new(method: &'static str, params: Value) -> Self {
+        Self { method, params, leading: Vec::new() }
+    }
+
+    pub fn form(terms: &Terms, message: String, form: &Form) -> Result<Self, Error> {
+        let modes = declared(terms, "elicitation").filter(|_| terms.revision >= V2025_06_18);
+        // A client that names no mode takes forms, as it did before there were modes.
+        if !modes.is_some_and(|modes| modes.contains_key("form") || !modes.contains_key("url")) {
+            return Err(lacking(terms, "show a form", json!({ "elicitation": { "form": {} } })));
+        }
+        let mut params = json!({ "message": message, "requestedSchema": form.served });
+        if terms.revision >= V2025_11_25 {
+            params["mode"] = "form".into();
+        } else if form.is_derived {
+            fit_first_forms(&mut params["requestedSchema"]["properties"])?;
+        }
+        let leading = json::items(form.served.get("required").filter(|_| form.is_derived)).to_vec();
+        Ok(Self { leading, ..Self::new(ELICIT, params) })
+    }
+
+    pub fn url(
+        terms: &Terms,
+        message: String,
+        url: String,
+        unique_id: impl FnOnce() -> Result<String, Error>,
+    ) -> Result<Self, Error> {
+        let modes = declared(terms, "elicitation").filter(|_| terms.revision >= V2025_11_25);
+        if !modes.is_some_and(|modes| modes.contains_key("url")) {
+            return Err(lacking(terms, "open a URL", json!({ "elicitation": { "url": {} } })));
+        }
+        let mut params = json!({ "mode": "url", "message": message, "url": url });
+        if terms.revision.has_sessions() {
+            params["elicitationId"] = unique_id()?.into();
+        }
+        Ok(Self::new(ELICIT, params))
+    }
+
+    pub fn sampling(terms: &Terms, sampling: Sampling) -> Result<Self, Error> {
+        let Sampling { messages, max_tokens, options: mut params } = sampling;
+        let mut kinds = messages.iter().map(|message| message.content.kind());
+        if let Some(kind) = kinds.find(|kind| !["text", "image", "audio"].contains(kind)) {
+            return Err(Error::setup(format!(
+                "a model can be sent text, images and audio, but no `{kind}` content"
+            )));
+        }
+        declared(terms, "sampling")
+            .ok_or_else(|| lacking(terms, "sample a model", json!({ "sampling": {} })))?;
+        let messages = messages.into_iter().map(|message| message_json(message, terms.revision));
+        params.insert("messages".into(), messages.collect());
+        params.insert("maxTokens".into(), max_tokens.into());
+        Ok(Self::new("sampling/createMessage", params.into()))
+    }
+
+    pub fn roots(terms: &Terms) -> Result<Self, Error> {
+        declared(terms, "roots")
+            .ok_or_else(|| lacking(terms, "list its roots", json!({ "roots": {} })))?;
+        Ok(Self::new("roots/list", json!({})))
+    }
+
+    /// The request that asks it of a legacy client.
+    pub fn as_request(&self, id: u64) -> Vec<u8> {
+        let mut out = Vec::new();
+        jsonrpc::write_call(&mut out, Some(id), self.method, &self.ordered_params());
+        out
+    }
+
+    fn ordered_params(&self) -> Ordered<'_> {
+        Ordered {
+            value: &self.params,
+            path: &["requestedSchema", "properties"],
+            leading: &self.leading,
+        }
+    }
+}
+
+impl Serialize for Question {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut entry = serializer.serialize_map(Some(2))?;
+        entry.serialize_entry("method", self.method)?;
+        entry.serialize_entry("params", &self.ordered_params())?;
+        entry.end()
+    }
+}
+
+/// Writes the object at `path` with the `leading` keys first, which a JSON map cannot express.
+struct Ordered<'a> {
+    value: &'a Value,
+    path: &'a [&'a str],
+    leading: &'a [Value],
+}
+
+impl Serialize for Ordered<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Some(members) = self.value.as_object().filter(|_| !self.leading.is_empty()) else {
+            return self.value.serialize(serializer);
+        };
+        let Some((step, path)) = self.path.split_first() else {
+            let mut members: Vec<_> = members.iter().collect();
+            members.sort_by_key(|(key, _)| {
+                self.leading.iter().position(|leading| leading == *key).unwrap_or(usize::MAX)
+            });
+            return serializer.collect_map(members);
+        };
+        serializer.collect_map(members.iter().map(|(key, value)| {
+            (key, Ordered { value, path, leading: if key == step { self.leading } else { &[] } })
+        }))
+    }
+}
+
+/// Whether the client has declared that it answers any kind of question.
+pub(crate) fn can_be_asked(terms: &Terms) -> bool {
+    ["elicitation", "sampling", "roots"].iter().any(|name| declared(terms, name).is_some())
+}
+
+/// Whether questions go out in results and come back in retries, rather than as requests.
+pub(crate) fn asks_in_rounds(revision: Revision) -> bool {
+    !revision.has_sessions()
+}
+
+fn declared<'a>(terms: &'a Terms, capability: &str) -> Option<&'a Object> {
+    terms.peer.capabilities.get(capability)?.as_object()
+}
+
+/// Only the modern revision has a code for this. Before it, the handler has simply failed.
+fn lacking(terms: &Terms, ability: &str, required: Value) -> Error {
+    let message = format!(
+        "the client cannot {ability}: that needs the capability {required}, in a protocol revision that has it"
+    );
+    if terms.revision.has_sessions() {
+        return Error::local(ErrorKind::Unsupported, message);
+    }
+    Error::coded(code::MISSING_CAPABILITY, message)
+        .with_data(json!({ "requiredCapabilities": required }))
+}
+
+/// The first revision with forms has no lists, and defaults only for booleans.
+fn fit_first_forms(fields: &mut Value) -> Result<(), Error> {
+    for (name, field) in fields.as_object_mut().into_iter().flatten() {
+        if field["type"] == "array" {
+            let message = format!(
+                "the client cannot show the list `{name}`: forms have none before protocol revision {V2025_11_25}"
+            );
+            return Err(Error::local(ErrorKind::Unsupported, message));
+        }
+        if field["type"] != "boolean" {
+            field.as_object_mut().and_then(|field| field.remove("default"));
+        }
+    }
+    Ok(())
+}
+
+/// What a client adds to a request that it repeats, as it came.
+pub(crate) struct Retry {
+    state: Option<Value>,
+    answers: Option<Value>,
+}
+
+impl Retry {
+    pub fn take(params: &mut Params<'_>) -> Self {
+        Self { state: params.take("requestState"), answers: params.take("inputResponses") }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.state.is_none() && self.answers.is_none()
+    }
+
+    /// The sealed state, and the answers by key.
+    pub fn read(self) -> Result<(Option<String>, Object), Error> {
+        let state = match self.state {
+            None => None,
+            Some(Value::String(state)) => Some(state),
+            Some(_) => return Err(Error::invalid_params("`requestState` must be a string")),
+        };
+        match self.answers {
+            None => Ok((state, Object::new())),
+            Some(Value::Object(answers)) if answers.values().all(Value::is_object) => {
+                Ok((state, answers))
+            }
+            Some(_) => Err(Error::invalid_params("`inputResponses` must be an object of objects")),
+        }
+    }
+}
+
+fn take(result: &mut Value, member: &str) -> Value {
+    result.get_mut(member).map(Value::take).unwrap_or_default()
+}
+
+/// The content of an accepted answer is always an object.
+pub(crate) fn read_answer(mut result: Value) -> Result<Answer<Value>, String> {
+    match (take(&mut result, "action").as_str(), take(&mut result, "content")) {
+        (Some("accept"), Value::Null) => Ok(Answer::Accepted(json!({}))),
+        (Some("accept"), content @ Value::Object(_)) => Ok(Answer::Accepted(content)),
+        (Some("accept"), _) => Err("`content` must be an object".into()),
+        (Some("decline"), _) => Ok(Answer::Declined),
+        (Some("cancel"), _) => Ok(Answer::Cancelled),
+        _ => Err("`action` must be `accept`, `decline` or `cancel`".into()),
+    }
+}
+
+pub(crate) fn read_sampled(mut result: Value) -> Result<Sampled, String> {
+    let blocks = match take(&mut result, "content") {
+        Value::Array(blocks) => blocks,
+        block => vec![block],
+    };
+    if !blocks.iter().all(|block| block["type"].is_string()) {
+        return Err("`content` must be a block with a `type`, or a list of them".into());
+    }
+    Ok(Sampled {
+        model: result["model"].as_str().ok_or("`model` must be a string")?.into(),
+        content: blocks.into_iter().map(json::object).map(Content::from_object).collect(),
+        stop_reason: result["stopReason"].as_str().map(str::to_owned),
+    })
+}
+
+pub(crate) fn read_roots(mut result: Value) -> Result<Vec<Root>, String> {
+    match take(&mut result, "roots") {
+        Value::Array(roots) if roots.iter().all(|root| root["uri"].is_string()) => {
+            Ok(roots.into_iter().map(json::object).map(Root).collect())
+        }
+        _ => Err("`roots` must be a list of objects with a `uri`".into()),
+    }
+}
