@@ -17,7 +17,7 @@ use super::settings::HttpSettings;
 use super::{BoxError, HttpBody, Response, gate};
 use crate::call::{HttpRequest, Origin, Outbox, race};
 use crate::server::Engine;
-use crate::wire::headers::{self, SESSION, Service};
+use crate::wire::headers::{self, REVISION, SESSION, Service};
 use crate::{Error, Server};
 
 pub(super) struct Endpoint {
@@ -55,8 +55,19 @@ impl Endpoint {
     }
 
     pub async fn drain(&self) {
+        self.engine.closing.raise();
+        self.sessions.close_streams();
         self.engine.drain().await;
         self.sessions.end_all();
+    }
+
+    /// The status tells a load balancer that another replica may be tried.
+    pub fn check_open(&self) -> Result<(), Refusal> {
+        if self.engine.closing.is_raised() {
+            let message = "the server is shutting down; this request was not started";
+            return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message));
+        }
+        Ok(())
     }
 
     pub async fn answer(
@@ -112,8 +123,8 @@ impl Endpoint {
         let (headers, origin) = (&admitted.headers, Origin(Some(admitted.clone())));
         match request.method {
             Method::POST => self.post(headers, &origin, self.read_body(headers, body).await?).await,
-            Method::GET if names_session(headers)? => self.open_stream(headers, &origin),
-            Method::DELETE if names_session(headers)? => self
+            Method::GET if is_legacy(headers)? => self.open_stream(headers, &origin),
+            Method::DELETE if is_legacy(headers)? => self
                 .sessions
                 .end(headers, origin.principal())
                 .map(|()| HttpBody::empty(StatusCode::NO_CONTENT)),
@@ -128,14 +139,12 @@ impl Endpoint {
     /// A session has one such stream, and a new one replaces the last.
     fn open_stream(&self, headers: &HeaderMap, origin: &Origin) -> Result<Response, Refusal> {
         if !gate::accepts(headers, EVENTS) {
-            return Err(Refusal::new(
-                StatusCode::NOT_ACCEPTABLE,
-                format!("`Accept` must take {EVENTS}"),
-            ));
+            return Err(Refusal::needs_stream());
         }
+        self.check_open()?;
         let lease = self.sessions.find(headers, origin.principal())?;
         let outbox = Outbox::new(self.engine.env.limits.queued_output);
-        lease.connection().announce_on(outbox.clone());
+        lease.stream_to(&outbox);
         Ok(HttpBody::events(
             Outlet { outbox, lease, cancels: None },
             self.settings.keep_alive_interval,
@@ -151,10 +160,12 @@ impl Endpoint {
     }
 }
 
-fn names_session(headers: &HeaderMap) -> Result<bool, Refusal> {
+/// With neither header it may be a client of any era, probing.
+fn is_legacy(headers: &HeaderMap) -> Result<bool, Refusal> {
     let service = headers::service_by_headers(headers)
         .map_err(|error| Refusal::of(StatusCode::BAD_REQUEST, error))?;
-    Ok(service == Service::InSession && headers.contains_key(SESSION))
+    Ok(service == Service::InSession
+        && (headers.contains_key(SESSION) || headers.contains_key(REVISION)))
 }
 
 /// A server as a tower `Service`, which answers on whatever path it is mounted at.

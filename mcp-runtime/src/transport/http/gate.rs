@@ -46,7 +46,9 @@ pub(super) fn admit(
         Err(Refusal::new(StatusCode::FORBIDDEN, message))
     };
     let hosts = request.headers.get_all(header::HOST).into_iter().map(text);
-    for host in hosts.chain(request.uri.authority().map(Authority::as_str)) {
+    let mut hosts = hosts.chain(request.uri.authority().map(Authority::as_str));
+    // A request that names no host is checked like one that names an empty one.
+    for host in std::iter::once(hosts.next().unwrap_or_default()).chain(hosts) {
         let is_allowed =
             |name: Authority| is_loopback(name.host()) || lists(&settings.hosts, name.host());
         if !lists(&settings.hosts, host) && !host.parse().is_ok_and(is_allowed) {

@@ -9,11 +9,15 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream, ToSocketAddrs};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
 
 use super::endpoint::Endpoint;
 use crate::call::race;
 use crate::transport::platform;
 use crate::{Error, Server};
+
+/// For the answers that are given when the drain period is already over.
+const LEAST_READING_TIME: Duration = Duration::from_secs(2);
 
 impl Server {
     /// Serves Streamable HTTP at `/mcp` on this address, such as `"127.0.0.1:8000"`, in the caller's
@@ -27,7 +31,7 @@ impl Server {
     pub async fn serve_http(self, address: impl ToSocketAddrs) -> Result<(), Error> {
         let listener = TcpListener::bind(address).await;
         self.serve_http_on(
-            listener.map_err(|error| Error::connection(format!("cannot listen: {error}")))?,
+            listener.map_err(|error| Error::setup(format!("cannot listen: {error}")))?,
         )
         .await
     }
@@ -45,9 +49,12 @@ impl Server {
             race(terminated, endpoint.engine.hub.shutdown.raised()),
         )
         .await;
+        let drained_by = Instant::now() + endpoint.engine.env.limits.drain_period;
         endpoint.drain().await;
-        // All has been answered. A client that does not read its answer is not waited for long.
-        let _ = tokio::time::timeout(Duration::from_secs(2), connections.join_all()).await;
+        // All has been answered, but a long answer may still be on its way to a slow client.
+        let deadline = drained_by.max(Instant::now() + LEAST_READING_TIME);
+        let _ =
+            timeout_at(deadline, async { while connections.join_next().await.is_some() {} }).await;
         Ok(())
     }
 }

@@ -1,11 +1,12 @@
 //! A POST: its message goes to the dispatcher, and what comes of it becomes the response.
 
 use std::future::poll_fn;
+use std::pin::pin;
 
-use bytes::Bytes;
+use bytes::{Buf, BufMut};
 use http::{HeaderMap, StatusCode, header};
 use http_body::Body;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use tokio::time::timeout;
 
 use super::body::{EVENTS, JSON, Outlet};
@@ -18,6 +19,7 @@ use crate::call::{Origin, Outbox, Responder};
 use crate::jsonrpc::{self, Message};
 use crate::server::{Connection, Job};
 use crate::transport::lines::too_long;
+use crate::wire::Method;
 use crate::wire::headers::{self, SESSION, Service};
 
 /// A message that the dispatcher has taken.
@@ -35,11 +37,12 @@ impl Endpoint {
         &self,
         headers: &HeaderMap,
         body: impl Body<Error: Into<BoxError>>,
-    ) -> Result<Bytes, Refusal> {
+    ) -> Result<Vec<u8>, Refusal> {
         let media_type = headers
             .get(header::CONTENT_TYPE)
             .and_then(|value| value.to_str().ok()?.split(';').next());
-        if media_type.is_some_and(|media_type| !media_type.trim().eq_ignore_ascii_case(JSON)) {
+        // A page can post any other type, or none, without a preflight.
+        if media_type.is_none_or(|media_type| !media_type.trim().eq_ignore_ascii_case(JSON)) {
             return Err(Refusal::new(
                 StatusCode::UNSUPPORTED_MEDIA_TYPE,
                 "`Content-Type` must be application/json",
@@ -50,25 +53,34 @@ impl Endpoint {
         if body.size_hint().lower() > limit as u64 {
             return Err(too_large());
         }
-        match timeout(patience, Limited::new(body, limit).collect()).await {
-            Ok(Ok(body)) => Ok(body.to_bytes()),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-            Ok(Err(error)) => {
-                Err(Refusal::new(StatusCode::BAD_REQUEST, format!("the body broke off: {error}")))
+        // Each chunk is copied at once. Kept apart, tiny ones would take many times the limit.
+        let reading = async {
+            let (mut body, mut whole) = (pin!(body), Vec::new());
+            while let Some(frame) = body.frame().await {
+                let frame = frame.map_err(|error| {
+                    let message = format!("the body broke off: {}", error.into());
+                    Refusal::new(StatusCode::BAD_REQUEST, message)
+                })?;
+                match frame.into_data() {
+                    Ok(chunk) if chunk.remaining() > limit - whole.len() => return Err(too_large()),
+                    Ok(chunk) => whole.put(chunk),
+                    Err(_trailers) => {}
+                }
             }
-            Err(_) => {
-                let message =
-                    format!("the body did not arrive within the `body_timeout` of {patience:?}");
-                Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, message))
-            }
-        }
+            Ok(whole)
+        };
+        timeout(patience, reading).await.unwrap_or_else(|_| {
+            let message =
+                format!("the body did not arrive within the `body_timeout` of {patience:?}");
+            Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, message))
+        })
     }
 
     pub async fn post(
         &self,
         headers: &HeaderMap,
         origin: &Origin,
-        body: Bytes,
+        body: Vec<u8>,
     ) -> Result<Response, Refusal> {
         let (takes_json, takes_events) = (accepts(headers, JSON), accepts(headers, EVENTS));
         if !takes_json && !takes_events {
@@ -154,6 +166,8 @@ impl Endpoint {
                 headers::status_of(error.code().unwrap_or_default(), Service::Alone, false);
             Refusal::of(status, error).answering(id.clone())
         })?;
+        self.check_servable(message.as_ref(), service, can_stream)
+            .map_err(|refusal| refusal.answering(id.clone()))?;
         let lease = match service {
             Service::InSession => self
                 .sessions
@@ -185,6 +199,28 @@ impl Endpoint {
         }
         let cancels = id.clone().filter(|_| service == Service::Alone);
         Ok(Posted { outlet: Outlet { outbox, lease, cancels }, service, id, callbacks })
+    }
+
+    /// Refuses what the dispatcher would take, though it could come to nothing.
+    fn check_servable(
+        &self,
+        message: Option<&Message<'_>>,
+        service: Service,
+        can_stream: bool,
+    ) -> Result<(), Refusal> {
+        match (message, service) {
+            (Some(Message::Request(request)), Service::Alone)
+                if !can_stream && Method::named(&request.method) == Some(Method::Listen) =>
+            {
+                Err(Refusal::needs_stream())
+            }
+            (Some(Message::Request(_)), _) => self.check_open(),
+            (Some(Message::Response { .. }), Service::Alone) => Err(Refusal::new(
+                StatusCode::BAD_REQUEST,
+                "only a legacy client sends responses, with its `Mcp-Session-Id`",
+            )),
+            _ => Ok(()),
+        }
     }
 }
 

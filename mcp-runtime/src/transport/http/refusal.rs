@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use http::{HeaderName, HeaderValue, StatusCode};
 
+use super::body::EVENTS;
 use super::{HttpBody, Response};
 use crate::error::{Error, code};
 use crate::{RequestId, wire};
@@ -23,6 +24,10 @@ impl Refusal {
 
     pub fn of(status: StatusCode, error: Error) -> Self {
         Self { status, error, id: None, header: None }
+    }
+
+    pub fn needs_stream() -> Self {
+        Self::new(StatusCode::NOT_ACCEPTABLE, format!("`Accept` must take {EVENTS}"))
     }
 
     pub fn answering(self, id: Option<RequestId>) -> Self {

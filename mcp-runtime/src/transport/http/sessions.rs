@@ -1,7 +1,7 @@
 //! The sessions of legacy clients.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
@@ -9,6 +9,7 @@ use http::{HeaderMap, HeaderValue, StatusCode, header};
 use tokio::time::Instant;
 
 use super::refusal::Refusal;
+use crate::call::Outbox;
 use crate::server::Connection;
 use crate::sync::Mutex;
 use crate::wire::headers::SESSION;
@@ -27,6 +28,8 @@ struct Table {
 struct Entry {
     connection: Connection,
     owner: String,
+    /// The response to its last GET.
+    stream: Mutex<Weak<Outbox>>,
     /// How many requests and streams are using it, and when the last of them ended.
     usage: Mutex<(usize, Instant)>,
 }
@@ -39,6 +42,7 @@ impl Lease {
         Self(Arc::new(Entry {
             connection,
             owner: owner.into(),
+            stream: Mutex::default(),
             usage: Mutex::new((1, Instant::now())),
         }))
     }
@@ -46,6 +50,13 @@ impl Lease {
     fn of(entry: &Arc<Entry>) -> Self {
         entry.usage.lock().0 += 1;
         Self(entry.clone())
+    }
+
+    pub fn stream_to(&self, outbox: &Arc<Outbox>) {
+        // Held throughout, so that of two simultaneous GETs the same one wins in both places.
+        let mut stream = self.0.stream.lock();
+        *stream = Arc::downgrade(outbox);
+        self.0.connection.announce_on(outbox.clone());
     }
 
     pub fn connection(&self) -> &Connection {
@@ -126,6 +137,13 @@ impl Sessions {
         self.table.lock().by_id.remove(&headers[SESSION]);
         lease.connection().end();
         Ok(())
+    }
+
+    /// Ends the GET streams, and leaves the running requests alone.
+    pub fn close_streams(&self) {
+        let table = self.table.lock();
+        let streams = table.by_id.values().filter_map(|entry| entry.stream.lock().upgrade());
+        streams.for_each(|stream| stream.close());
     }
 
     pub fn end_all(&self) {
