@@ -21,6 +21,9 @@ mod resources_and_prompts {}
 #[doc = include_str!("../docs/notifications.md")]
 mod notifications {}
 
+#[doc = include_str!("../docs/http.md")]
+mod http {}
+
 #[doc = include_str!("../docs/limits.md")]
 mod limits {}
 
