@@ -13,6 +13,8 @@ pub(crate) mod code {
     pub const INVALID_PARAMS: i64 = -32602;
     pub const INTERNAL: i64 = -32603;
     pub const RESOURCE_NOT_FOUND: i64 = -32002;
+    #[cfg(any(feature = "client", feature = "http"))]
+    pub const HEADER_MISMATCH: i64 = -32020;
     pub const MISSING_CAPABILITY: i64 = -32021;
     pub const UNSUPPORTED_REVISION: i64 = -32022;
     pub const RESERVED: std::ops::RangeInclusive<i64> = -32768..=-32000;

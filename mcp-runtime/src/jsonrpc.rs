@@ -336,6 +336,13 @@ impl<'de> FromMembers<'de> for Outline {
     }
 }
 
+/// The request that an unreadable response answers, if that much can be made out.
+#[cfg(feature = "client")]
+pub(crate) fn answered_id(start: &[u8]) -> Option<u64> {
+    let (outline, _) = Outline::of(start);
+    outline.id.filter(|_| outline.answers)?.as_u64()
+}
+
 /// Appends a notification, or with an id a request.
 pub(crate) fn write_call(
     out: &mut Vec<u8>,

@@ -37,6 +37,8 @@ mod call;
 pub mod __private;
 mod handler;
 
+#[cfg(feature = "client")]
+mod client;
 mod server;
 
 mod transport;
@@ -55,12 +57,17 @@ pub use model::{
     ResourceInfo, Revision, Role, ToolOutput,
 };
 pub use server::{Call, Next, Server, ServerHandle};
+#[cfg(feature = "http")]
+pub use transport::http::{HttpBody, HttpService};
+#[cfg(feature = "auth")]
+pub use {call::Caller, transport::http::Auth};
 #[cfg(feature = "elicit")]
 pub use {
     call::questions::Memorable,
     model::{Answer, Root, Sampled, Sampling},
 };
-#[cfg(feature = "http")]
-pub use transport::http::{HttpBody, HttpService};
-#[cfg(feature = "auth")]
-pub use {call::Caller, transport::http::Auth};
+#[cfg(feature = "client")]
+pub use {
+    client::{Cache, Change, Client, ClientBuilder, Log, Operation, Progress, Request},
+    model::{PromptInfo, PromptOutput, ResourceTemplateInfo, ToolInfo},
+};

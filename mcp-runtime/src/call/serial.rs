@@ -35,6 +35,11 @@ impl Serial {
         Ok(!std::mem::replace(&mut queue.is_draining, true))
     }
 
+    #[cfg(feature = "client")]
+    pub fn is_idle(&self) -> bool {
+        !self.0.lock().is_draining
+    }
+
     pub fn drain(&self) {
         loop {
             let mut queue = self.0.lock();

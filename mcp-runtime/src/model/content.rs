@@ -168,12 +168,11 @@ impl Content {
         }
     }
 
-    #[cfg(feature = "elicit")]
-    pub(crate) fn from_object(block: Object) -> Self {
-        match (block.get("type"), block.get("text")) {
-            (Some(kind), Some(Value::String(text))) if kind == "text" && block.len() == 2 => {
-                Self::text(text)
-            }
+    #[cfg(any(feature = "client", feature = "elicit"))]
+    pub(crate) fn from_object(mut block: Object) -> Self {
+        let is_bare_text = block.len() == 2 && block.get("type").is_some_and(|kind| kind == "text");
+        match block.get_mut("text") {
+            Some(Value::String(text)) if is_bare_text => Self::text(std::mem::take(text)),
             _ => Self(Block::Other(block)),
         }
     }

@@ -35,6 +35,8 @@ mod content;
 mod finite;
 mod info;
 mod level;
+#[cfg(feature = "client")]
+mod listed;
 mod notification;
 mod output;
 mod revision;
@@ -45,6 +47,8 @@ pub use content::{Content, Message, ResourceContents, Role};
 pub(crate) use finite::{to_json, to_value};
 pub use info::{CacheHint, Implementation, ResourceInfo};
 pub use level::Level;
+#[cfg(feature = "client")]
+pub use listed::{PromptInfo, PromptOutput, ResourceTemplateInfo, ToolInfo};
 pub use notification::Notification;
 pub(crate) use notification::params_of;
 pub use output::ToolOutput;

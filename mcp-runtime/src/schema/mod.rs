@@ -10,6 +10,8 @@ mod root;
 mod tidy;
 mod union;
 
+#[cfg(feature = "client")]
+pub(crate) use check::canonical;
 #[cfg(feature = "http")]
 pub(crate) use check::same;
 pub(crate) use compile::Checker;

@@ -92,3 +92,45 @@ mod system {
         if outcome == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
     }
 }
+
+/// A child and all that it starts, such as the server behind a shell. Dropping it kills them.
+/// Windows has no such groups, so there only the child itself is ended.
+#[cfg(feature = "client")]
+pub(super) struct ProcessGroup(#[cfg(unix)] Option<rustix::process::Pid>);
+
+#[cfg(all(feature = "client", unix))]
+mod process_group {
+    use rustix::process::{Pid, Signal, kill_process_group};
+    use tokio::process::{Child, Command};
+
+    use super::ProcessGroup;
+
+    impl ProcessGroup {
+        pub fn spawn(command: &mut Command) -> std::io::Result<(Child, Self)> {
+            let child = command.process_group(0).spawn()?;
+            let leader = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+            Ok((child, Self(leader)))
+        }
+
+        pub fn terminate(&self) {
+            let _ = self.0.map(|leader| kill_process_group(leader, Signal::TERM));
+        }
+    }
+
+    impl Drop for ProcessGroup {
+        fn drop(&mut self) {
+            let _ = self.0.map(|leader| kill_process_group(leader, Signal::KILL));
+        }
+    }
+}
+
+#[cfg(all(feature = "client", windows))]
+impl ProcessGroup {
+    pub fn spawn(
+        command: &mut tokio::process::Command,
+    ) -> io::Result<(tokio::process::Child, Self)> {
+        Ok((command.spawn()?, Self()))
+    }
+
+    pub fn terminate(&self) {}
+}

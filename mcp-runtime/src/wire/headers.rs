@@ -3,22 +3,17 @@
 use std::borrow::Cow;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::{HeaderMap, HeaderName, StatusCode};
+use http::{HeaderMap, StatusCode};
 use serde_json::Value;
 
+use super::header_names::unwrapped;
+pub(crate) use super::header_names::{METHOD, NAME, REVISION, SESSION};
 use super::terms::{text_of, undeclared, unsupported};
 use super::{Method, key};
 use crate::error::{Error, code};
 use crate::jsonrpc::{Message, Request};
 use crate::schema::Mirror;
 use crate::{Revision, json};
-
-pub(crate) const SESSION: HeaderName = HeaderName::from_static("mcp-session-id");
-pub(crate) const REVISION: HeaderName = HeaderName::from_static("mcp-protocol-version");
-pub(crate) const METHOD: HeaderName = HeaderName::from_static("mcp-method");
-pub(crate) const NAME: HeaderName = HeaderName::from_static("mcp-name");
-
-const HEADER_MISMATCH: i64 = -32020;
 
 /// How a POST is served.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,7 +26,7 @@ pub(crate) enum Service {
 }
 
 fn mismatch(header: impl std::fmt::Display, problem: impl std::fmt::Display) -> Error {
-    Error::coded(HEADER_MISMATCH, format!("the header {header} {problem}"))
+    Error::coded(code::HEADER_MISMATCH, format!("the header {header} {problem}"))
 }
 
 /// A header's text. Several values would let a gateway and this server read different ones.
@@ -40,14 +35,16 @@ fn single<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, Err
     match (values.next().map(|value| value.to_str()), values.next()) {
         (None, _) => Ok(None),
         (Some(Ok(text)), None) => Ok(Some(text.trim())),
-        (Some(Err(_)), None) => Err(mismatch(name, "must be ASCII, or be wrapped as =?base64?..?=")),
+        (Some(Err(_)), None) => {
+            Err(mismatch(name, "must be ASCII, or be wrapped as =?base64?..?="))
+        }
         (Some(_), Some(_)) => Err(mismatch(name, "is given twice")),
     }
 }
 
 fn decoded<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<Cow<'a, str>>, Error> {
     let Some(text) = single(headers, name)? else { return Ok(None) };
-    let Some(wrapped) = text.strip_prefix("=?base64?").and_then(|rest| rest.strip_suffix("?=")) else {
+    let Some(wrapped) = unwrapped(text) else {
         return Ok(Some(text.into()));
     };
     let text = BASE64_STANDARD.decode(wrapped).ok().and_then(|bytes| String::from_utf8(bytes).ok());
@@ -57,10 +54,14 @@ fn decoded<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<Cow<'a, str>
 fn agree(header: &str, given: Option<&str>, body: &str) -> Result<(), Error> {
     match given {
         Some(given) if given == body => Ok(()),
-        Some(given) => {
-            Err(mismatch(header, format_args!("says {:?}, and the body {:?}", json::excerpt(given), json::excerpt(body))))
-        }
-        None => Err(mismatch(header, format_args!("is missing; it must repeat {:?}", json::excerpt(body)))),
+        Some(given) => Err(mismatch(
+            header,
+            format_args!("says {:?}, and the body {:?}", json::excerpt(given), json::excerpt(body)),
+        )),
+        None => Err(mismatch(
+            header,
+            format_args!("is missing; it must repeat {:?}", json::excerpt(body)),
+        )),
     }
 }
 
@@ -73,7 +74,9 @@ pub(crate) fn service_by_headers(headers: &HeaderMap) -> Result<Service, Error> 
     match single(headers, REVISION.as_str())? {
         None => Ok(Service::InSession),
         Some(date) if is_legacy(date) => Ok(Service::InSession),
-        Some(date) => date.parse::<Revision>().map(|_| Service::Alone).map_err(|_| unsupported(date)),
+        Some(date) => {
+            date.parse::<Revision>().map(|_| Service::Alone).map_err(|_| unsupported(date))
+        }
     }
 }
 
@@ -86,9 +89,14 @@ pub(crate) fn service_of(headers: &HeaderMap, message: &Message<'_>) -> Result<S
     let method = Method::named(name);
     let declared = params.meta.iter().rfind(|(name, _)| name == key::REVISION);
     let declared = declared.map(|(name, raw)| text_of(name, raw)).transpose()?.map(|text| text.0);
-    let Some(declared) = declared.filter(|date| !is_legacy(date) || !headers.contains_key(SESSION)) else {
+    let Some(declared) = declared.filter(|date| !is_legacy(date) || !headers.contains_key(SESSION))
+    else {
         return match service_by_headers(headers) {
-            Ok(Service::Alone) if method.is_some_and(|method| method.exists_in(Revision::NEWEST)) => Err(undeclared()),
+            Ok(Service::Alone)
+                if method.is_some_and(|method| method.exists_in(Revision::NEWEST)) =>
+            {
+                Err(undeclared())
+            }
             Ok(Service::Alone) => Err(Method::unserved(name)),
             _ if method == Some(Method::Initialize) => Ok(Service::Opening),
             service => service,
@@ -99,21 +107,34 @@ pub(crate) fn service_of(headers: &HeaderMap, message: &Message<'_>) -> Result<S
         return Err(unsupported(&declared));
     }
     agree(METHOD.as_str(), single(headers, METHOD.as_str())?, name)?;
-    if let Some(subject) = method.and_then(Method::subject).and_then(|member| params.text(member).ok()) {
+    if let Some(subject) =
+        method.and_then(Method::subject).and_then(|member| params.text(member).ok())
+    {
         agree(NAME.as_str(), decoded(headers, NAME.as_str())?.as_deref(), subject)?;
     }
     Ok(Service::Alone)
 }
 
 /// Checks the `Mcp-Param-*` headers of a modern call against its arguments.
-pub(crate) fn check_mirrors(headers: &HeaderMap, mirrors: &[Mirror], arguments: &Value) -> Result<(), Error> {
+pub(crate) fn check_mirrors(
+    headers: &HeaderMap,
+    mirrors: &[Mirror],
+    arguments: &Value,
+) -> Result<(), Error> {
     mirrors.iter().try_for_each(|mirror| {
         let header = format!("Mcp-Param-{}", mirror.name);
-        match (decoded(headers, &header)?, arguments.pointer(&mirror.pointer).filter(|value| !value.is_null())) {
+        match (
+            decoded(headers, &header)?,
+            arguments.pointer(&mirror.pointer).filter(|value| !value.is_null()),
+        ) {
             (None, None) => Ok(()),
             (Some(_), None) => Err(mismatch(header, "stands for an argument that the body lacks")),
             (given, Some(Value::String(text))) => agree(&header, given.as_deref(), text),
-            (Some(given), Some(value)) if json::parse(&given).is_ok_and(|given| crate::schema::same(&given, value)) => Ok(()),
+            (Some(given), Some(value))
+                if json::parse(&given).is_ok_and(|given| crate::schema::same(&given, value)) =>
+            {
+                Ok(())
+            }
             (given, Some(value)) => agree(&header, given.as_deref(), &value.to_string()),
         }
     })
@@ -124,7 +145,10 @@ pub(crate) fn check_mirrors(headers: &HeaderMap, mirrors: &[Mirror], arguments: 
 pub(crate) fn status_of(code: i64, service: Service, was_started: bool) -> StatusCode {
     match (code, service) {
         (code::METHOD_NOT_FOUND, Service::Alone) => StatusCode::NOT_FOUND,
-        (HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_REVISION, Service::Alone) => StatusCode::BAD_REQUEST,
+        (
+            code::HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_REVISION,
+            Service::Alone,
+        ) => StatusCode::BAD_REQUEST,
         _ if was_started => StatusCode::OK,
         _ => StatusCode::BAD_REQUEST,
     }

@@ -1,6 +1,14 @@
 //! The wire form of each revision. No other module branches on a revision.
 
+#[cfg(all(feature = "client", feature = "elicit"))]
+pub(crate) mod answer;
+#[cfg(feature = "client")]
+pub(crate) mod client;
+#[cfg(feature = "http-client")]
+pub(crate) mod client_headers;
 mod downgrade;
+#[cfg(any(feature = "http", feature = "http-client"))]
+pub(crate) mod header_names;
 #[cfg(feature = "http")]
 pub(crate) mod headers;
 mod method;

@@ -1,0 +1,166 @@
+//! A client's callbacks and settings.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Cache, Change, Log};
+use crate::call::{Limits, Receivers, Work};
+use crate::json::Object;
+use crate::{Implementation, Level, Notification, Revision};
+
+pub(crate) type Callback<T> = Arc<dyn Fn(T) + Send + Sync>;
+/// Turns the params of a question into its result.
+pub(crate) type Answerer = Arc<dyn Fn(Value, Revision) -> Work<Value> + Send + Sync>;
+
+/// Sets up a [`Client`](crate::Client). One of the `connect_` methods ends it.
+///
+/// Callbacks run on blocking threads, so a slow or panicking one harms no other call.
+#[derive(Clone)]
+#[must_use = "a builder does nothing until it connects"]
+pub struct ClientBuilder {
+    pub(crate) info: Implementation,
+    pub(crate) revision: Option<Revision>,
+    pub(crate) log_level: Level,
+    pub(crate) on_log: Option<Callback<Log>>,
+    pub(crate) on_change: Option<Callback<Change>>,
+    pub(crate) on_stderr: Option<Callback<String>>,
+    pub(crate) receivers: Receivers,
+    pub(crate) answerers: HashMap<&'static str, Answerer>,
+    pub(crate) capabilities: Object,
+    pub(crate) idle_timeout: Duration,
+    pub(crate) timeout: Duration,
+    pub(crate) probe_timeout: Duration,
+    pub(crate) max_message_size: usize,
+    pub(crate) max_pages: usize,
+    pub(crate) cache: Option<Cache>,
+}
+
+impl ClientBuilder {
+    pub(super) fn new() -> Self {
+        Self {
+            info: Implementation::new(
+                env!("CARGO_PKG_NAME").into(),
+                env!("CARGO_PKG_VERSION").into(),
+            ),
+            revision: None,
+            log_level: Level::Info,
+            on_log: None,
+            on_change: None,
+            on_stderr: None,
+            receivers: Receivers::default(),
+            answerers: HashMap::new(),
+            capabilities: Object::new(),
+            idle_timeout: Duration::from_secs(60),
+            timeout: Duration::from_secs(600),
+            probe_timeout: Duration::from_secs(5),
+            max_message_size: Limits::default().message_size,
+            max_pages: 1000,
+            cache: None,
+        }
+    }
+
+    /// Sets the name and version that servers are told.
+    pub fn name(mut self, name: impl Into<String>, version: impl Into<String>) -> Self {
+        self.info = Implementation::new(name.into(), version.into());
+        self
+    }
+
+    /// Asks for this revision instead of finding the newest that the server speaks. A legacy server
+    /// may still answer with another legacy one.
+    pub fn revision(mut self, revision: Revision) -> Self {
+        self.revision = Some(revision);
+        self
+    }
+
+    /// Receives the server's logs, and so makes the client ask for them.
+    pub fn on_log(mut self, callback: impl Fn(Log) + Send + Sync + 'static) -> Self {
+        self.on_log = Some(Arc::new(callback));
+        self
+    }
+
+    /// Sets the least level of logs to ask for. The default is `Info`.
+    pub fn log_level(mut self, level: Level) -> Self {
+        self.log_level = level;
+        self
+    }
+
+    /// Is told when a list changes, or a resource that was subscribed to.
+    pub fn on_change(mut self, callback: impl Fn(Change) + Send + Sync + 'static) -> Self {
+        self.on_change = Some(Arc::new(callback));
+        self
+    }
+
+    /// Receives a custom notification, in the order of arrival.
+    pub fn on_notification<N>(mut self, callback: impl Fn(N) + Send + Sync + 'static) -> Self
+    where
+        N: Notification + DeserializeOwned,
+    {
+        self.receivers.add(callback);
+        self
+    }
+
+    /// Receives the method and params of each notification that nothing else handles.
+    pub fn on_other_notification(
+        mut self,
+        callback: impl Fn(&str, Value) + Send + Sync + 'static,
+    ) -> Self {
+        self.receivers.add_other(callback);
+        self
+    }
+
+    /// Receives each line that a child process writes to stderr. Otherwise they are `tracing`
+    /// events at `debug`.
+    pub fn on_stderr(mut self, callback: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.on_stderr = Some(Arc::new(move |line| callback(&line)));
+        self
+    }
+
+    /// Sets how long a request may go without progress. The default is 60 s.
+    pub fn idle_timeout(mut self, period: Duration) -> Self {
+        self.idle_timeout = period;
+        self
+    }
+
+    /// Sets how long a request may take, whatever its progress. The default is 10 minutes.
+    pub fn timeout(mut self, period: Duration) -> Self {
+        self.timeout = period;
+        self
+    }
+
+    /// Sets how long a child may be silent about `server/discover` before it is taken for a legacy
+    /// server. The default is 5 s.
+    pub fn probe_timeout(mut self, period: Duration) -> Self {
+        self.probe_timeout = period;
+        self
+    }
+
+    /// Sets the size in bytes above which a message, or all the pages of a list, are refused. The
+    /// default is 32 MiB.
+    pub fn max_message_size(mut self, bytes: usize) -> Self {
+        self.max_message_size = bytes;
+        self
+    }
+
+    /// Sets how many pages a list may have. The default is 1,000.
+    pub fn max_pages(mut self, pages: usize) -> Self {
+        self.max_pages = pages;
+        self
+    }
+
+    /// Uses this cache, which other clients may hold too, instead of one of its own.
+    pub fn cache(mut self, cache: Cache) -> Self {
+        self.cache = Some(cache);
+        self
+    }
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder").field("name", &self.info.name()).finish_non_exhaustive()
+    }
+}

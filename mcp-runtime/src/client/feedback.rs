@@ -1,0 +1,159 @@
+//! What a client is told while it waits.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::model::Kind;
+use crate::{Level, wire};
+
+/// How far a call is.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Progress {
+    done: f64,
+    total: Option<f64>,
+    message: Option<String>,
+}
+
+impl Progress {
+    pub(crate) fn read(params: &Value) -> Option<Self> {
+        let message = params["message"].as_str().map(str::to_owned);
+        Some(Self { done: params["progress"].as_f64()?, total: params["total"].as_f64(), message })
+    }
+
+    /// How much is done, in the tool's own unit.
+    pub fn done(&self) -> f64 {
+        self.done
+    }
+
+    /// How much there is to do, if the tool knows.
+    pub fn total(&self) -> Option<f64> {
+        self.total
+    }
+
+    /// What is being done.
+    pub fn message(&self) -> Option<&str> {
+        self.message.as_deref()
+    }
+
+    /// From 0 to 100, if there is a total.
+    pub fn percent(&self) -> Option<f64> {
+        self.total.map(|total| {
+            if total > 0.0 { (self.done * 100.0 / total).clamp(0.0, 100.0) } else { 100.0 }
+        })
+    }
+}
+
+/// A log message from a server. It displays as its text, or as JSON if it is structured.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Log {
+    level: Level,
+    logger: Option<String>,
+    data: Value,
+    pub(super) operation: Option<u64>,
+}
+
+impl Log {
+    pub(crate) fn read(params: &Value) -> Option<Self> {
+        let (level, data) = (params["level"].as_str()?.parse().ok()?, params["data"].clone());
+        Some(Self {
+            level,
+            logger: params["logger"].as_str().map(str::to_owned),
+            data,
+            operation: None,
+        })
+    }
+
+    /// How severe it is.
+    pub fn level(&self) -> Level {
+        self.level
+    }
+
+    /// The part of the server that it comes from.
+    pub fn logger(&self) -> Option<&str> {
+        self.logger.as_deref()
+    }
+
+    /// A string, or any other JSON.
+    pub fn data(&self) -> &Value {
+        &self.data
+    }
+
+    /// The [`Operation::id`] of its call. HTTP always tells. On stdio it is known when only one
+    /// call is running, or only one of a tool that is named like the logger.
+    pub fn operation(&self) -> Option<u64> {
+        self.operation
+    }
+}
+
+impl fmt::Display for Log {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.data {
+            Value::String(text) => f.write_str(text),
+            other => write!(f, "{other}"),
+        }
+    }
+}
+
+/// Something that has changed on the server, or may have while its stream was cut.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Change {
+    /// The list of tools.
+    Tools,
+    /// The list of prompts.
+    Prompts,
+    /// The list of resources or of their templates.
+    Resources,
+    /// The contents at a URI that was subscribed to.
+    Resource(String),
+}
+
+impl Change {
+    pub(super) fn of(change: wire::Change) -> Self {
+        match change {
+            wire::Change::List(Kind::Tool) => Self::Tools,
+            wire::Change::List(Kind::Prompt) => Self::Prompts,
+            wire::Change::List(Kind::Resource) => Self::Resources,
+            wire::Change::Resource(uri) => Self::Resource(uri),
+        }
+    }
+}
+
+/// A call that is running.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Operation {
+    pub(super) id: u64,
+    pub(super) method: &'static str,
+    pub(super) name: String,
+    pub(super) progress: Option<Progress>,
+    pub(super) elapsed: Duration,
+}
+
+impl Operation {
+    /// A number that no other operation of this client has. Later ones are greater.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// `tools/call`, `prompts/get` or `resources/read`.
+    pub fn method(&self) -> &str {
+        self.method
+    }
+
+    /// The name of the tool or prompt, or the URI of the resource.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its latest progress.
+    pub fn progress(&self) -> Option<&Progress> {
+        self.progress.as_ref()
+    }
+
+    /// How long it has been running.
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+}

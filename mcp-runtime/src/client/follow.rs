@@ -1,0 +1,244 @@
+//! Hears of the server's changes: keeps its stream open, and opens it again when it is cut.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::LinkError;
+use super::round::Core;
+use super::watch::Listeners;
+use crate::call::{race, until};
+use crate::model::Kind;
+use crate::sync::Mutex;
+use crate::wire::{Change, Method, notice};
+
+/// The most resources that are followed only for the cache's sake.
+const MOST_CACHED_URIS: usize = 256;
+/// A server that does not acknowledge in this time is not waited for; hints alone then hold.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(super) struct Following {
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    subscribed: BTreeSet<String>,
+    cached: VecDeque<String>,
+    /// Counts the changes to the two sets.
+    wanted: u64,
+    /// The count for which the stream has been opened, or has failed to open.
+    settled: Option<u64>,
+    is_down: bool,
+}
+
+impl Following {
+    pub fn subscribed(&self) -> Vec<String> {
+        self.state.lock().subscribed.iter().cloned().collect()
+    }
+
+    /// Returns whether that changed anything.
+    pub fn set_subscribed(&self, uri: &str, is_wanted: bool) -> bool {
+        let subscribed = &mut self.state.lock().subscribed;
+        if is_wanted { subscribed.insert(uri.into()) } else { subscribed.remove(uri) }
+    }
+
+    /// Has the stream opened anew, and waits for that.
+    pub async fn reopen(&self) {
+        self.state.lock().wanted += 1;
+        self.changed.notify_waiters();
+        self.settle().await;
+    }
+
+    async fn settle(&self) {
+        let wanted = self.state.lock().wanted;
+        let is_settled = || {
+            let state = self.state.lock();
+            state.is_down || state.settled >= Some(wanted)
+        };
+        if timeout(PATIENCE, until(&self.changed, is_settled)).await.is_err() {
+            self.state.lock().is_down = true;
+        }
+    }
+
+    /// Returns whether the stream was down before.
+    fn note(&self, settled: u64, is_down: bool) -> bool {
+        let mut state = self.state.lock();
+        state.settled = Some(settled);
+        let was_down = std::mem::replace(&mut state.is_down, is_down);
+        drop(state);
+        self.changed.notify_waiters();
+        was_down
+    }
+}
+
+/// Waits ever longer between attempts, until one has lasted.
+struct Backoff(Duration);
+
+impl Backoff {
+    const FIRST: Duration = Duration::from_millis(100);
+    const LONGEST: Duration = Duration::from_secs(30);
+
+    async fn after(&mut self, attempt: Instant) {
+        if attempt.elapsed() > self.0.max(Duration::from_secs(5)) {
+            self.0 = Self::FIRST;
+        }
+        sleep(self.0).await;
+        self.0 = (self.0 * 2).min(Self::LONGEST);
+    }
+}
+
+impl Core {
+    pub async fn start_following(self: &Arc<Self>) {
+        let core = self.clone();
+        if self.revision().has_sessions() {
+            tokio::spawn(async move {
+                race(core.inbox.ended.raised(), core.read_standing_streams()).await
+            });
+        } else {
+            tokio::spawn(async move { race(core.inbox.ended.raised(), core.listen()).await });
+            self.following.settle().await;
+        }
+    }
+
+    /// Subscribes before a resource is fetched, so that no change falls between the two.
+    pub async fn follow_for_cache(&self, topic: &Change) {
+        let Change::Resource(uri) = topic else { return };
+        if self.revision().has_sessions()
+            || !self.cache.is_enabled()
+            || !self.agreement.read().declares("resources", "subscribe")
+        {
+            return;
+        }
+        let (is_new, evicted) = {
+            let cached = &mut self.following.state.lock().cached;
+            let is_new = !cached.contains(uri);
+            cached.extend(is_new.then(|| uri.clone()));
+            (is_new, if cached.len() > MOST_CACHED_URIS { cached.pop_front() } else { None })
+        };
+        evicted
+            .into_iter()
+            .for_each(|uri| self.cache.invalidate(self.server, Some(&Change::Resource(uri))));
+        if is_new { self.following.reopen().await } else { self.following.settle().await }
+    }
+
+    pub fn changed(&self, change: Change) {
+        self.cache.invalidate(self.server, Some(&change));
+        let is_wanted = matches!(change, Change::List(_))
+            || self.revision().has_sessions()
+            || self
+                .following
+                .subscribed()
+                .into_iter()
+                .any(|uri| change.concerns(&Change::Resource(uri)));
+        if let Some(callback) = self.inbox.settings.on_change.clone().filter(|_| is_wanted) {
+            let method = change.method();
+            let size = if let Change::Resource(uri) = &change { uri.len() + 1 } else { 1 };
+            let queued = self
+                .inbox
+                .shared
+                .run(&self.inbox.runtime, size, move || callback(super::Change::of(change)));
+            queued.unwrap_or_else(|reason| self.inbox.drops.inbound(method, reason));
+        }
+    }
+
+    fn changing_lists(&self) -> Vec<Change> {
+        let agreement = self.agreement.read();
+        Kind::ALL
+            .into_iter()
+            .filter(|kind| agreement.declares(kind.plural(), "listChanged"))
+            .map(Change::List)
+            .collect()
+    }
+
+    /// Anything may have changed while nothing could be heard.
+    pub fn missed_changes(&self) {
+        self.cache.invalidate(self.server, None);
+        let subscribed = self.following.subscribed().into_iter().map(Change::Resource);
+        self.changing_lists().into_iter().chain(subscribed).for_each(|change| self.changed(change));
+    }
+
+    async fn listen(self: &Arc<Self>) {
+        let (following, mut backoff) = (&self.following, Backoff(Backoff::FIRST));
+        // The last stream stays open until the next is acknowledged, so that there is no gap.
+        let mut _previous = None;
+        loop {
+            let (wanted, uris) = {
+                let state = following.state.lock();
+                (
+                    state.wanted,
+                    state.subscribed.iter().chain(&state.cached).cloned().collect::<BTreeSet<_>>(),
+                )
+            };
+            let outdated = || until(&following.changed, || following.state.lock().wanted != wanted);
+            let changes: Vec<_> = self
+                .changing_lists()
+                .into_iter()
+                .chain(uris.into_iter().map(Change::Resource))
+                .collect();
+            if changes.is_empty() {
+                _previous = None;
+                following.note(wanted, false);
+                outdated().await;
+                continue;
+            }
+            let (watch, opened) =
+                (self.watch(Method::Listen, None, Listeners::default()), Instant::now());
+            let (core, watched, mut stream) =
+                (self.clone(), watch.clone(), tokio::task::JoinSet::new());
+            stream.spawn(async move {
+                core.read_listen_stream(&watched, notice::filter(&changes)).await
+            });
+            if race(watch.acknowledged.raised(), stream.join_next()).await.is_some() {
+                _previous = None;
+                if following.note(wanted, false) {
+                    self.missed_changes();
+                }
+                if race(outdated(), stream.join_next()).await.is_some() {
+                    _previous = Some(stream);
+                    continue;
+                }
+                self.cache.invalidate(self.server, None);
+            }
+            following.note(wanted, true);
+            backoff.after(opened).await;
+        }
+    }
+
+    async fn read_listen_stream(
+        self: &Arc<Self>,
+        watch: &Arc<super::watch::Watch>,
+        params: crate::json::Object,
+    ) {
+        let outcome = async {
+            self.exchange(watch, &params, &mut self.link.clone().credentials(None).await?).await
+        };
+        outcome
+            .await
+            .err()
+            .iter()
+            .for_each(|error| tracing::debug!("the listen stream has ended: {error}"));
+    }
+
+    async fn read_standing_streams(self: &Arc<Self>) {
+        let mut backoff = Backoff(Backoff::FIRST);
+        loop {
+            let (opened, handshakes) = (Instant::now(), *self.handshakes.lock().await);
+            let reading = async {
+                let credentials = self.link.clone().credentials(None).await?;
+                self.link.clone().read_standing_stream(self.revision(), credentials).await
+            };
+            match reading.await {
+                Ok(false) => return,
+                Err(LinkError::SessionEnded) => drop(self.renew_session(handshakes).await),
+                Ok(true) | Err(_) => self.cache.invalidate(self.server, None),
+            }
+            backoff.after(opened).await;
+        }
+    }
+}

@@ -1,0 +1,313 @@
+//! One request's way to its result: the round trip, the rounds of questions, and the cache.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::task::AbortHandle;
+
+use super::cache::Key;
+use super::follow::Following;
+use super::link::{Credentials, Digest};
+use super::watch::{Answering, Listeners, Watch};
+use super::{Cache, Inbox, Link, LinkError, Outgoing};
+use crate::call::race;
+use crate::error::{Error, code, describe};
+use crate::json::{self, Object};
+use crate::jsonrpc::{self, Request};
+use crate::schema::{Mirror, canonical};
+use crate::sync::{Mutex, RwLock};
+use crate::wire::client::{Agreement, Round};
+use crate::wire::{self, Change, Method, key, notice};
+use crate::{ErrorKind, RequestId, Revision};
+
+/// A server that never stops asking would otherwise keep a call going until its timeout.
+const MOST_ROUNDS: usize = 64;
+/// The most questions of a legacy server that may be open at once.
+const MOST_OPEN_QUESTIONS: usize = 256;
+
+pub(super) struct Core {
+    pub inbox: Arc<Inbox>,
+    pub link: Arc<dyn Link>,
+    pub cache: Cache,
+    pub server: Digest,
+    pub agreement: RwLock<Agreement>,
+    /// How many handshakes there have been. It is locked during one.
+    pub handshakes: tokio::sync::Mutex<u64>,
+    pub following: Following,
+    pub operations: Mutex<BTreeMap<u64, Arc<Watch>>>,
+    /// The arguments that each listed tool wants in headers.
+    pub mirrors: Mutex<HashMap<String, Arc<[Mirror]>>>,
+    pub last_id: AtomicU64,
+    pub open_questions: Mutex<HashMap<RequestId, AbortHandle>>,
+}
+
+/// Cancels a request that is dropped unanswered.
+struct Unanswered<'a> {
+    core: &'a Arc<Core>,
+    id: u64,
+    /// Otherwise closing its response says so, or the server may not know the notification.
+    notifies: bool,
+}
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        if self.core.inbox.forget(self.id) && self.notifies {
+            let params = json::object(json!({ "requestId": self.id }));
+            self.core.send_soon(
+                notice::CANCELLED,
+                jsonrpc::encode_call(None, notice::CANCELLED, &params),
+            );
+        }
+    }
+}
+
+impl Core {
+    pub fn revision(&self) -> Revision {
+        self.agreement.read().revision
+    }
+
+    pub fn watch(
+        &self,
+        method: Method,
+        subject: Option<String>,
+        listeners: Listeners,
+    ) -> Arc<Watch> {
+        Watch::new(self.last_id.fetch_add(1, Relaxed) + 1, method.name(), subject, listeners)
+    }
+
+    /// Sends a notification, or with an empty method a response.
+    pub async fn send(&self, method: &str, body: Vec<u8>) -> Result<(), LinkError> {
+        let credentials = self.link.clone().credentials(None).await?;
+        let (method, revision, params, mirrors) =
+            (method.into(), self.revision(), Arc::default(), Arc::default());
+        self.link
+            .clone()
+            .send(Outgoing { body, id: None, method, params, revision, credentials, mirrors })
+            .await
+    }
+
+    /// Sends without waiting, and on a byte stream before whatever is sent next.
+    fn send_soon(self: &Arc<Self>, method: &'static str, body: Vec<u8>) {
+        let (core, _runtime) = (self.clone(), self.inbox.runtime.enter());
+        let mut sending = Box::pin(async move {
+            let _ = tokio::time::timeout(Duration::from_secs(30), core.send(method, body)).await;
+        });
+        if self.link.has_streams()
+            || sending.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending()
+        {
+            self.inbox.runtime.spawn(sending);
+        }
+    }
+
+    /// One request and its response.
+    pub async fn round_trip(
+        self: &Arc<Self>,
+        watch: &Arc<Watch>,
+        mut params: Object,
+        credentials: Credentials,
+    ) -> Result<Value, LinkError> {
+        let (id, revision, settings) =
+            (self.last_id.fetch_add(1, Relaxed) + 1, self.revision(), &self.inbox.settings);
+        let listeners = &watch.listeners;
+        let hears_logs =
+            settings.on_log.is_some() || listeners.on_log.is_some() || listeners.tap.is_some();
+        let level = Some(settings.log_level)
+            .filter(|_| hears_logs && watch.method != Method::Listen.name());
+        wire::client::declare(&mut params, revision, &settings.info, &settings.capabilities, level);
+        if watch.subject.is_some() {
+            json::object_at(&mut params, "_meta").insert(key::PROGRESS_TOKEN.into(), id.into());
+        }
+        let tool = watch
+            .subject
+            .as_ref()
+            .filter(|_| watch.method == Method::Invoke(crate::model::Kind::Tool).name());
+        let mirrors =
+            tool.and_then(|name| self.mirrors.lock().get(name).cloned()).unwrap_or_default();
+        let body = jsonrpc::encode_call(Some(id), watch.method, &params);
+        let (method, params) = (watch.method.into(), Arc::new(params));
+
+        let response = self.inbox.expect(id, watch.clone())?;
+        let is_opening = [Method::Initialize, Method::Discover]
+            .iter()
+            .any(|method| method.name() == watch.method);
+        let notifies = !is_opening && (revision.has_sessions() || !self.link.has_streams());
+        let mut unanswered = Unanswered { core: self, id, notifies };
+        let sending = self.link.clone().send(Outgoing {
+            body,
+            id: Some(id),
+            method,
+            params,
+            revision,
+            credentials,
+            mirrors,
+        });
+        let (mut response, mut failure) = (response, None);
+        let failing = async {
+            failure = sending.await.err();
+            if failure.is_none() {
+                std::future::pending::<()>().await;
+            }
+        };
+        let outcome = race(&mut response, failing)
+            .await
+            .and_then(Result::ok)
+            .or_else(|| response.try_recv().ok());
+        unanswered.notifies &= matches!(failure, Some(LinkError::Failed(_)));
+        match (outcome, failure) {
+            (Some(outcome), _) => Ok(outcome?),
+            (None, failure) => {
+                Err(failure.unwrap_or_else(|| Error::connection("the connection has ended").into()))
+            }
+        }
+    }
+
+    /// A round trip that is repeated only if the server is known not to have looked at the request.
+    /// `credentials` is left as what the result was fetched with.
+    pub async fn exchange(
+        self: &Arc<Self>,
+        watch: &Arc<Watch>,
+        params: &Object,
+        credentials: &mut Credentials,
+    ) -> Result<Value, Error> {
+        let (mut has_renewed_token, mut has_renewed_session) = (false, false);
+        loop {
+            let handshakes = *self.handshakes.lock().await;
+            match self.round_trip(watch, params.clone(), credentials.clone()).await {
+                Err(LinkError::Challenged { challenge, error }) if !has_renewed_token => {
+                    let renewed = self.link.clone().credentials(Some(challenge)).await?;
+                    if std::mem::replace(credentials, renewed) == *credentials {
+                        return Err(error);
+                    }
+                    has_renewed_token = true;
+                }
+                Err(LinkError::SessionEnded) if !has_renewed_session => {
+                    Box::pin(self.renew_session(handshakes)).await?;
+                    has_renewed_session = true;
+                }
+                outcome => return Ok(outcome?),
+            }
+        }
+    }
+
+    /// A request through all its rounds. With a `topic`, the result may be cached until that changes.
+    pub async fn fetch(
+        self: &Arc<Self>,
+        watch: &Arc<Watch>,
+        mut params: Object,
+        topic: Option<Change>,
+    ) -> Result<Value, Error> {
+        let mut credentials = self.link.clone().credentials(None).await?;
+        let mut storing = None;
+        if let Some(topic) = topic {
+            let mut named = params.clone();
+            named.remove("_meta");
+            let request =
+                format!("{} {} {}", self.revision(), watch.method, canonical(&named.into()));
+            let key = Key { server: self.server, context: Some(credentials.context), request };
+            if let Some(result) = self.cache.get(&key) {
+                return Ok(result);
+            }
+            self.follow_for_cache(&topic).await;
+            storing = Some((self.cache.begin(self.server, topic), key));
+        }
+        for round in 0..MOST_ROUNDS {
+            match Round::read(self.exchange(watch, &params, &mut credentials).await?)? {
+                Round::Complete(result) => {
+                    if let Some((fetch, key)) = storing.filter(|_| round == 0) {
+                        fetch.store(Key { context: Some(credentials.context), ..key }, &result);
+                    }
+                    return Ok(result);
+                }
+                Round::Questions(questions, state) => {
+                    params.retain(|name, _| name != "inputResponses" && name != "requestState");
+                    params.extend(state.map(|state| ("requestState".into(), state)));
+                    if questions.is_empty() {
+                        tokio::time::sleep(Duration::from_millis(10 << round.min(7))).await;
+                    } else {
+                        params.insert(
+                            "inputResponses".into(),
+                            self.answer_all(watch, questions).await?.into(),
+                        );
+                    }
+                    credentials = self.link.clone().credentials(None).await?;
+                }
+            }
+        }
+        Err(Error::protocol(format!("the server still wants input after {MOST_ROUNDS} rounds")))
+    }
+
+    pub async fn answer_all(&self, watch: &Arc<Watch>, questions: Object) -> Result<Object, Error> {
+        let (_answering, mut answers) = (Answering::new(watch.clone()), Object::new());
+        for (key, question) in questions {
+            let method = question["method"].as_str().unwrap_or_default();
+            answers.insert(key, self.answer(method, question["params"].clone()).await?);
+        }
+        Ok(answers)
+    }
+
+    async fn answer(&self, method: &str, params: Value) -> Result<Value, Error> {
+        let answerer = self.inbox.settings.answerers.get(method).cloned().ok_or_else(|| {
+            let message = format!(
+                "the server asks for {:?}, which this client has no callback for",
+                json::excerpt(method)
+            );
+            Error::local(ErrorKind::Unsupported, message)
+        })?;
+        // In a task of its own, a panic fails only this question.
+        let (revision, mut task) = (self.revision(), tokio::task::JoinSet::new());
+        task.spawn(async move { answerer(params, revision).await });
+        let problem = match task.join_next().await {
+            Some(Ok(Ok(answer))) => return Ok(answer),
+            Some(Ok(Err(error))) => describe(error.as_ref()),
+            _ => "its callback panicked".into(),
+        };
+        Err(Error::local(ErrorKind::Internal, format!("`{method}` was not answered: {problem}")))
+    }
+
+    /// Answers a request of a legacy server. `watches` are the operations that it may hold up.
+    pub fn answer_request(self: Arc<Self>, request: Request<'_>, watches: Vec<Arc<Watch>>) {
+        let (id, method, params) =
+            (request.id, request.method.into_owned(), request.params.into_object());
+        let mut open = self.open_questions.lock();
+        let outcome = match method.as_str() {
+            "ping" => Ok(json!({})),
+            _ if !self.inbox.settings.answerers.contains_key(method.as_str()) => {
+                Err(Method::unserved(&method))
+            }
+            _ if open.len() >= MOST_OPEN_QUESTIONS || open.contains_key(&id) => Err(Error::coded(
+                code::INVALID_REQUEST,
+                "too many questions are open, or one with this id",
+            )),
+            _ => {
+                let answering: Vec<_> = watches.into_iter().map(Answering::new).collect();
+                let (core, key) = (self.clone(), id.clone());
+                let task = self.inbox.runtime.spawn(async move {
+                    let outcome =
+                        race(core.answer(&method, params.into()), core.inbox.ended.raised()).await;
+                    drop(answering);
+                    core.open_questions.lock().remove(&id);
+                    if let Some(outcome) = outcome {
+                        core.send_soon("", wire::client::response(&id, core.revision(), outcome));
+                    }
+                });
+                open.insert(key, task.abort_handle());
+                return;
+            }
+        };
+        drop(open);
+        self.send_soon("", wire::client::response(&id, self.revision(), outcome));
+    }
+
+    /// A legacy server withdraws a question so, and a modern one ends a listen stream.
+    pub fn cancelled_by_server(&self, id: &RequestId) {
+        if self.revision().has_sessions() {
+            self.open_questions.lock().remove(id).inspect(AbortHandle::abort);
+        } else if let Some(id) = id.as_u64() {
+            self.inbox.resolve(id, Err(Error::cancelled()));
+        }
+    }
+}
