@@ -8,11 +8,15 @@
 //! | `count_words` | none, because it is quick |
 //! | `save_document` | a write that cancellation cannot cut short |
 //!
+//! It serves stdio, or HTTP with `--http ADDR`.
+//!
 //! It reads whatever its user may read. The `notes` example shows how to stay inside one folder.
 
 mod duplicates;
 mod files;
 mod searching;
+#[path = "../support/serving.rs"]
+mod serving;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -104,7 +108,7 @@ async fn save_document(
 }
 
 fn main() -> ExitCode {
-    mcp::Server::new("documents", "1.0.0")
+    let server = mcp::Server::new("documents", "1.0.0")
         .instructions("Reads, searches and saves text files. Give absolute paths.")
         .tools(mcp::tools![
             process_documents,
@@ -112,6 +116,6 @@ fn main() -> ExitCode {
             duplicates::find_duplicates,
             count_words,
             save_document,
-        ])
-        .run()
+        ]);
+    serving::run(server, std::env::args_os().skip(1))
 }

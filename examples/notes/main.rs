@@ -1,5 +1,5 @@
 //! A server that keeps Markdown notes in one folder and touches nothing outside it:
-//! `cargo run --example notes -- FOLDER`.
+//! `cargo run --example notes -- FOLDER [--http ADDR]`.
 //!
 //! `notebook` has the resources, prompts and custom notifications, as a service. `searches` adds
 //! and removes tools while the server runs.
@@ -7,6 +7,8 @@
 mod folder;
 mod notebook;
 mod searches;
+#[path = "../support/serving.rs"]
+mod serving;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -57,12 +59,13 @@ fn server(path: &Path) -> mcp::Result<Server> {
 }
 
 fn main() -> ExitCode {
-    let Some(path) = std::env::args_os().nth(1) else {
-        eprintln!("usage: notes FOLDER");
+    let mut args = std::env::args_os().skip(1);
+    let Some(path) = args.next() else {
+        eprintln!("usage: notes FOLDER [--http ADDR]");
         return ExitCode::from(2);
     };
     match server(path.as_ref()) {
-        Ok(server) => server.run(),
+        Ok(server) => serving::run(server, args),
         Err(error) => {
             eprintln!("Cannot keep notes in {}: {error}", path.display());
             ExitCode::FAILURE
