@@ -3,7 +3,8 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { type Progress, type Session, pathIn } from "./session.ts";
+import { pathIn } from "../examples.ts";
+import type { Progress, Session } from "./session.ts";
 
 export type Check = (session: Session) => Promise<void>;
 

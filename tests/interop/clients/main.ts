@@ -4,8 +4,9 @@ import assert from "node:assert/strict";
 import { mkdirSync, mkdtempSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 
+import { pathIn } from "../examples.ts";
 import { type Check, documents, notes } from "./checks.ts";
-import { clients, pathIn, transports } from "./session.ts";
+import { clients, transports } from "./session.ts";
 
 const [client, era, transport] = process.argv.slice(2);
 
@@ -22,13 +23,15 @@ async function run(example: string, args: () => string[], checks: Record<string,
   for (const [name, check] of Object.entries(checks)) {
     const title = `${client} ${era} ${transport}: ${example} ${name}`;
     try {
-      const session = await clients[client](await transports[transport](example, args()), era);
-      try {
-        await check(session);
-        assert.deepEqual(session.seen.errors, []);
-      } finally {
-        await session.client.close();
-      }
+      await transports[transport](example, args(), async (endpoint) => {
+        const session = await clients[client](endpoint, era);
+        try {
+          await check(session);
+          assert.deepEqual(session.seen.errors, []);
+        } finally {
+          await session.client.close();
+        }
+      });
       console.log(`ok ${title}`);
     } catch (error) {
       console.log(`FAILED ${title}`);

@@ -6,7 +6,9 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
+import anyio
 import mcp_types as types
+from anyio.streams.buffered import BufferedByteReceiveStream
 from mcp import Client, StdioServerParameters
 from mcp.client.extension import ClientExtension, NotificationBinding
 from mcp.client.session import IncomingMessage
@@ -24,8 +26,22 @@ async def over_stdio(example: str, args: list[str]) -> AsyncIterator[Endpoint]:
     yield StdioServerParameters(command=str(Path(os.environ["EXAMPLES"], example)), args=args)
 
 
+@asynccontextmanager
+async def over_http(example: str, args: list[str]) -> AsyncIterator[Endpoint]:
+    command = [str(Path(os.environ["EXAMPLES"], example)), *args, "--http", "127.0.0.1:0"]
+    async with await anyio.open_process(command, stderr=None) as server:
+        try:
+            assert server.stdout
+            line = await BufferedByteReceiveStream(server.stdout).receive_until(b"\n", 200)
+            yield line.decode().removeprefix("Listening on ")
+        finally:
+            # This raises if the server has ended by itself.
+            server.terminate()
+
+
 TRANSPORTS: dict[str, Callable[[str, list[str]], AbstractAsyncContextManager[Endpoint]]] = {
     "stdio": over_stdio,
+    "http": over_http,
 }
 
 

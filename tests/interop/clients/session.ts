@@ -1,33 +1,30 @@
 // One face for the two official TypeScript clients, so that both run the same checks.
 
 import assert from "node:assert/strict";
-import { join } from "node:path";
 
 import * as v2 from "@modelcontextprotocol/client";
 import { StdioClientTransport as Stdio2 } from "@modelcontextprotocol/client/stdio";
 import { Client as Client1 } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport as Stdio1 } from "@modelcontextprotocol/sdk/client/stdio.js";
+import { StreamableHTTPClientTransport as Http1 } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 import * as v1 from "@modelcontextprotocol/sdk/types.js";
+
+import { overHttp, pathIn } from "../examples.ts";
 
 export type Era = "legacy" | "modern";
 export type Progress = { progress: number; total?: number; message?: string };
 type CallOptions = { onprogress?: (progress: Progress) => void; signal?: AbortSignal };
 type ToolResult = { isError?: unknown; content?: unknown; structuredContent?: unknown };
 
-/** How a client reaches a running example. */
-export type Endpoint = { command: string; args: string[] };
+/** How a client reaches an example: a command, or a URL. */
+export type Endpoint = { command: string; args: string[] } | URL;
+type Transport = (example: string, args: string[], work: (endpoint: Endpoint) => Promise<void>) => Promise<void>;
 
-/** Makes an example reachable, by the name of the transport. */
-export const transports: Record<string, (example: string, args: string[]) => Promise<Endpoint>> = {
-  stdio: async (example, args) => ({ command: pathIn("EXAMPLES", example), args }),
+/** Makes an example reachable for as long as `work` takes, by the name of the transport. */
+export const transports: Record<string, Transport> = {
+  stdio: (example, args, work) => work({ command: pathIn("EXAMPLES", example), args }),
+  http: overHttp,
 };
-
-/** A path in one of the folders that `run` prepares. */
-export function pathIn(variable: "EXAMPLES" | "SCRATCH", name: string): string {
-  const folder = process.env[variable];
-  assert(folder, `${variable} is not set; start this through tests/interop/run`);
-  return join(folder, name);
-}
 
 /** What the client's callbacks have been given. */
 class Seen {
@@ -62,7 +59,7 @@ async function connectSdk1(endpoint: Endpoint, era: Era): Promise<Session> {
   client.setNotificationHandler(v1.ResourceUpdatedNotificationSchema, ({ params }) => {
     seen.updatedUris.push(params.uri);
   });
-  await client.connect(new Stdio1(endpoint));
+  await client.connect(endpoint instanceof URL ? new Http1(endpoint) : new Stdio1(endpoint));
   return {
     client,
     seen,
@@ -89,7 +86,9 @@ async function connectClient2(endpoint: Endpoint, era: Era): Promise<Session> {
   client.setNotificationHandler("notifications/resources/updated", ({ params }) => {
     seen.updatedUris.push(params.uri);
   });
-  await client.connect(new Stdio2(endpoint));
+  await client.connect(
+    endpoint instanceof URL ? new v2.StreamableHTTPClientTransport(endpoint) : new Stdio2(endpoint),
+  );
   assert.equal(client.getNegotiatedProtocolVersion(), modern ? "2026-07-28" : "2025-11-25");
 
   // A modern client names its log level in each request.
