@@ -72,13 +72,17 @@ impl Origin {
 
     /// stdio ignores scopes. On HTTP they also bind a handler that was added after the start.
     pub fn allows(&self, scopes: &[String]) -> bool {
-        self.0.is_none() || scopes.iter().all(|scope| self.caller().is_some_and(|c| c.has_scope(scope)))
+        self.0.is_none()
+            || scopes.iter().all(|scope| self.caller().is_some_and(|c| c.has_scope(scope)))
     }
 
     pub fn require(&self, scopes: &[String]) -> Result<(), Error> {
         let Some(request) = self.0.as_ref().filter(|_| !self.allows(scopes)) else { return Ok(()) };
         request.lacks.get_or_init(|| scopes.to_vec());
-        Err(Error::coded(code::INVALID_REQUEST, format!("this needs a token with the scopes: {}", scopes.join(" "))))
+        Err(Error::coded(
+            code::INVALID_REQUEST,
+            format!("this needs a token with the scopes: {}", scopes.join(" ")),
+        ))
     }
 }
 

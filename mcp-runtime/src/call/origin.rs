@@ -1,9 +1,9 @@
 //! Where a request came from: nothing on stdio, and on HTTP its headers and its caller.
 
-#[cfg(feature = "http")]
-pub(crate) use over_http::{HttpRequest, Origin};
 #[cfg(feature = "auth")]
 pub(crate) use over_http::bearer_token;
+#[cfg(feature = "http")]
+pub(crate) use over_http::{HttpRequest, Origin};
 
 #[cfg(not(feature = "http"))]
 #[derive(Clone, Default)]
@@ -56,7 +56,8 @@ mod over_http {
     }
 
     pub(crate) fn bearer_token(headers: &HeaderMap) -> Option<&str> {
-        let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.trim().split_once(' ')?;
+        let (scheme, token) =
+            headers.get(header::AUTHORIZATION)?.to_str().ok()?.trim().split_once(' ')?;
         scheme.eq_ignore_ascii_case("bearer").then(|| token.trim_start())
     }
 

@@ -203,7 +203,8 @@ impl Outbox {
     /// message was rejected for its form.
     pub fn lone_response(&self) -> Option<(Option<i64>, bool)> {
         let queue = self.queue.lock();
-        (!queue.streams && !queue.bytes.is_empty()).then_some((queue.error_code, queue.was_rejected))
+        (!queue.streams && !queue.bytes.is_empty())
+            .then_some((queue.error_code, queue.was_rejected))
     }
 }
 
@@ -247,7 +248,11 @@ impl Responder {
     pub fn split(self) -> impl Iterator<Item = Self> {
         let (outbox, origin) = (self.outbox.clone(), self.origin.clone());
         let batch = Some(Arc::new(Batch { array: Mutex::default(), responder: self }));
-        std::iter::repeat_with(move || Self { outbox: outbox.clone(), batch: batch.clone(), origin: origin.clone() })
+        std::iter::repeat_with(move || Self {
+            outbox: outbox.clone(),
+            batch: batch.clone(),
+            origin: origin.clone(),
+        })
     }
 
     pub fn send(self, response: &[u8], error_code: Option<i64>) {

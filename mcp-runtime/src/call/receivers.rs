@@ -22,11 +22,14 @@ impl Receivers {
         &mut self,
         callback: impl Fn(N) + Send + Sync + 'static,
     ) {
-        self.typed.entry(N::METHOD).or_default().push(Arc::new(move |_, params| {
-            let decoded =
-                N::deserialize(&params).or_else(|error| without_meta(params).ok_or(error));
-            decoded.map(&callback)
-        }));
+        self.typed
+            .entry(N::METHOD)
+            .or_default()
+            .push(Arc::new(move |_, params| Self::decode(params).map(&callback)));
+    }
+
+    pub fn decode<N: DeserializeOwned>(params: Value) -> serde_json::Result<N> {
+        N::deserialize(&params).or_else(|error| without_meta(params).ok_or(error))
     }
 
     pub fn add_other(&mut self, callback: impl Fn(&str, Value) + Send + Sync + 'static) {

@@ -33,10 +33,14 @@ fn search(schema: &Value, pointer: Option<&str>, found: &mut Vec<Mirror>) -> Res
                 }
                 found.push(mirror);
             }
-            ("properties" | "$defs" | "definitions" | "patternProperties", Value::Object(named)) => {
+            (
+                "properties" | "$defs" | "definitions" | "patternProperties",
+                Value::Object(named),
+            ) => {
                 for (name, child) in named {
                     let step = name.replace('~', "~0").replace('/', "~1");
-                    let inner = pointer.filter(|_| keyword == "properties").map(|p| format!("{p}/{step}"));
+                    let inner =
+                        pointer.filter(|_| keyword == "properties").map(|p| format!("{p}/{step}"));
                     search(child, inner.as_deref(), found)?;
                 }
             }
@@ -51,10 +55,14 @@ fn read_mark(schema: &Value, name: &Value, pointer: Option<&str>) -> Result<Mirr
     let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
     let text = name.as_str().filter(|text| !text.is_empty() && text.bytes().all(is_token));
     let text = text.ok_or_else(|| format!("{name} cannot be part of a header's name"))?;
-    let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
-    let is_primitive = types.iter().all(|t| ["string", "integer", "boolean", "null"].iter().any(|p| t == p));
+    let types =
+        schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+    let is_primitive =
+        types.iter().all(|t| ["string", "integer", "boolean", "null"].iter().any(|p| t == p));
     match pointer.filter(|_| is_primitive) {
         Some(pointer) => Ok(Mirror { name: text.into(), pointer: pointer.into() }),
-        None => Err(format!("the header {name} must mirror a string, integer or boolean outside any list, union or `$ref`")),
+        None => Err(format!(
+            "the header {name} must mirror a string, integer or boolean outside any list, union or `$ref`"
+        )),
     }
 }

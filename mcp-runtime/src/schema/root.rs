@@ -4,8 +4,8 @@ use schemars::generate::SchemaSettings;
 use schemars::{Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
-use super::{Checker, Mirror, mirrors};
 use super::tidy::{Form, has_type, remove_null, tidy};
+use super::{Checker, Mirror, mirrors};
 use crate::json::{self, Object};
 
 /// Generates the schema of one Rust type.
@@ -33,7 +33,7 @@ impl Input {
         Ok(Self {
             checker: supplied_root(schema)?,
             served: schema.to_string(),
-mirrors: mirrors(schema)?,
+            mirrors: mirrors(schema)?,
             arguments: json::object(schema["properties"].clone()).into_iter().collect(),
             required: required_in(schema.get("required")).collect(),
         })
@@ -164,7 +164,7 @@ impl InputBuilder {
         tidy(&mut root, Form::Checked, false);
         let checker = Checker::compile(&root, true)?;
         tidy(&mut root, Form::Input, false);
-let mirrors = mirrors(&root)?;
+        let mirrors = mirrors(&root)?;
 
         for (name, schema) in &mut self.arguments {
             *schema = root["properties"][name.as_str()].take();

@@ -40,7 +40,8 @@ impl Connection {
     #[cfg(feature = "http")]
     pub fn over_http(engine: Arc<Engine>, is_alone: bool) -> Self {
         let session = Session::new(engine.env.clone(), false);
-        let membership = (!is_alone).then(|| Membership::new(engine.hub.clone(), Some(session.clone())));
+        let membership =
+            (!is_alone).then(|| Membership::new(engine.hub.clone(), Some(session.clone())));
         Self { engine, session, membership, announcer: Mutex::default() }
     }
 

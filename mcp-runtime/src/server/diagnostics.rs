@@ -43,6 +43,7 @@ pub(crate) fn print_warnings() {
         // Hosts keep stderr in a file. Any other crate can turn on the feature that colours it.
         .with_ansi(false)
         .with_writer(|| Stderr)
+        .with_ansi(false)
         .with_filter(asked.with_default(level));
     let forwarder = TracingLayer::new().with_filter(filter_fn(|callsite| {
         FORWARDED.read().iter().any(|targets| {

@@ -158,7 +158,11 @@ fn respond<'a>(
                 }
                 None => failed(text.clone()),
             };
-            (Some(text), Some(reply))
+            // On HTTP this error needs status 400, which a log before it would turn into a stream.
+            let needs_status = reply
+                .as_ref()
+                .is_err_and(|e| e.code() == Some(crate::error::code::MISSING_CAPABILITY));
+            (Some(text).filter(|_| !needs_status), Some(reply))
         }
     };
     match &reply {

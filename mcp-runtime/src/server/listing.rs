@@ -63,7 +63,8 @@ pub(super) fn plan(
                 Error::invalid_params("this list gave out no such cursor; start again without one")
             })?,
     };
-    let visible = |list| registry.listed(list, start.0).filter(|(_, handler)| origin.allows(&handler.scopes));
+    let visible =
+        |list| registry.listed(list, start.0).filter(|(_, handler)| origin.allows(&handler.scopes));
     let listers = visible(List::Templates).filter(|(_, template)| template.has_lister());
     let size = engine.env.limits.page_size;
     let mut sources: Vec<_> = (visible(list).take(size.saturating_add(1)))
@@ -73,8 +74,11 @@ pub(super) fn plan(
     sources.sort_by_key(|(position, _)| *position);
     let mut cache = engine.settings.list_caches[list.kind() as usize];
     // Scopes filter a list by caller, and so may a template's own function once there are callers.
-    let may_differ = |handler: &Definition| !handler.scopes.is_empty() || handler.has_lister() && origin.token().is_some();
-    cache.public = cache.public && !registry.all().any(|handler| handler.kind == list.kind() && may_differ(handler));
+    let may_differ = |handler: &Definition| {
+        !handler.scopes.is_empty() || handler.has_lister() && origin.token().is_some()
+    };
+    cache.public = cache.public
+        && !registry.all().any(|handler| handler.kind == list.kind() && may_differ(handler));
     let mut pager =
         Pager { page: Page { list, items: Vec::new(), next: None, cache }, size, start };
 
