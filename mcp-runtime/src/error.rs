@@ -91,8 +91,7 @@ impl Error {
 
     /// An error with a code of your own. JSON-RPC and MCP reserve -32768 to -32000, so a code in
     /// that range is replaced by -32603.
-    pub fn custom(code: i32, message: impl fmt::Display) -> Self {
-        let code = i64::from(code);
+    pub fn custom(code: i64, message: impl fmt::Display) -> Self {
         Self::coded(if code::RESERVED.contains(&code) { code::INTERNAL } else { code }, message)
     }
 
