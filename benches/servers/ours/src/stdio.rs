@@ -1,0 +1,7 @@
+//! Serves on stdio, with the defaults.
+
+mod tools;
+
+fn main() -> std::process::ExitCode {
+    tools::server().run()
+}

@@ -1,0 +1,190 @@
+//! Builds one server on mcp-runtime and on rmcp, measures both, and prints Markdown tables.
+//!
+//! `docs/performance.md` has the command, the method and the figures. It runs on Linux.
+
+mod http;
+mod message;
+mod package;
+mod process;
+mod report;
+mod stdio;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+
+use package::{Scratch, Side, stripped_size};
+use process::Process;
+use report::Unit::{Bytes, Count, Seconds};
+use report::{alternate, heading, pair};
+
+const SIDES: [Side; 2] = [Side::Ours, Side::Rmcp];
+const MIB: usize = 1 << 20;
+
+type Part = fn(&Run) -> Result<()>;
+const PARTS: [(&str, Part); 4] =
+    [("stdio", Run::stdio), ("http", Run::http), ("extras", Run::extras), ("build", Run::build)];
+
+fn main() -> Result<()> {
+    let (mut run, mut parts) = (Run { is_tiny: false }, Vec::new());
+    for word in std::env::args().skip(1) {
+        match PARTS.iter().find(|(name, _)| *name == word) {
+            Some(part) => parts.push(*part),
+            None if word == "--tiny" => run.is_tiny = true,
+            None => bail!("usage: mcp-bench [--tiny] [stdio] [http] [extras] [build]"),
+        }
+    }
+    if run.is_tiny {
+        println!("A tiny run of debug builds checks the replies. Its figures mean nothing.");
+    } else {
+        ensure!(!cfg!(debug_assertions), "a slow client skews the figures; pass `--release`");
+    }
+    if parts.is_empty() {
+        parts.extend(PARTS);
+    }
+    parts.iter().try_for_each(|(_, part)| part(&run))
+}
+
+struct Run {
+    is_tiny: bool,
+}
+
+impl Run {
+    fn rounds(&self, full: usize) -> usize {
+        if self.is_tiny { 1 } else { full }
+    }
+
+    fn count(&self, full: u64) -> u64 {
+        if self.is_tiny { (full / 1000).max(2) } else { full }
+    }
+
+    fn program(&self, side: Side, name: &str) -> Result<PathBuf> {
+        side.build(name, !self.is_tiny)
+    }
+
+    fn stdio(&self) -> Result<()> {
+        let (ours, rmcp) = (self.program(Side::Ours, "stdio")?, self.program(Side::Rmcp, "stdio")?);
+        let row = |label, unit, rounds, workload: &dyn Fn(&mut Process) -> Result<f64>| {
+            let [[ours], [rmcp]] = alternate(self.rounds(rounds), [&ours, &rmcp], |program| {
+                Ok([workload(&mut Process::start(program, &[])?)?])
+            })?;
+            pair(label, unit, ours, rmcp);
+            anyhow::Ok(())
+        };
+        heading(&["on stdio", "mcp-runtime", "rmcp", "ratio"]);
+        row("one call at a time, median round trip", Seconds, 9, &|server| {
+            stdio::round_trip(server, "add", self.count(3000))
+        })?;
+        row("pipelined calls, window of 64, CPU per call", Seconds, 9, &|server| {
+            stdio::pipelined(server, "add", self.count(30_000))
+        })?;
+        row("echo of 1 MiB, CPU per call", Seconds, 9, &|server| {
+            stdio::echo(server, MIB, self.count(20))
+        })?;
+        row("100,000 awaited logs, all delivered, CPU per log", Seconds, 7, &|server| {
+            stdio::logs(server, self.count(100_000))
+        })?;
+        let [ours_progress, rmcp_progress] =
+            alternate(self.rounds(3), [&ours, &rmcp], |program| {
+                stdio::progress(&mut Process::start(program, &[])?, self.count(1_000_000))
+            })?;
+        let ([our_cpu, our_sent], [rmcp_cpu, rmcp_sent]) = (ours_progress, rmcp_progress);
+        pair("1,000,000 progress reports, CPU per report", Seconds, our_cpu, rmcp_cpu);
+        pair("of those reports, sent", Count, our_sent, rmcp_sent);
+        row("10,000 calls in flight, peak memory", Bytes, 3, &|server| {
+            stdio::in_flight(server, self.count(10_000))
+        })?;
+        row("idle for 2 s, CPU", Seconds, 1, &|server| {
+            stdio::idle(server, Duration::from_millis(self.count(2000)))
+        })
+    }
+
+    fn http(&self) -> Result<()> {
+        let (ours, rmcp) = (self.program(Side::Ours, "http")?, self.program(Side::Rmcp, "http")?);
+        let servers: [(&Path, &[&str]); 3] =
+            [(&ours, &[]), (&rmcp, &["current-thread"]), (&rmcp, &["multi-thread"])];
+        let [[ours], [one_thread], [many_threads]] =
+            alternate(self.rounds(7), servers, |(program, arguments)| {
+                Ok([http::calls(&mut Process::start(program, arguments)?, self.count(10_000))?])
+            })?;
+        heading(&["on HTTP, 32 connections, CPU per call", "mcp-runtime", "rmcp", "ratio"]);
+        pair("rmcp on a current-thread runtime", Seconds, ours, one_thread);
+        pair("rmcp on a multi-thread runtime", Seconds, ours, many_threads);
+        Ok(())
+    }
+
+    /// What is measured of our server alone.
+    fn extras(&self) -> Result<()> {
+        let extras = self.program(Side::Ours, "extras")?;
+        let unheard = self.program(Side::Ours, "unheard")?;
+        let with_tools = |count: u64| Process::start(&extras, &[&count.to_string()]);
+        let (rounds, calls) = (self.rounds(7), self.count(30_000));
+
+        let [on_async, on_plain] = alternate(rounds, ["add", "plain_add"], |tool| {
+            let server = &mut with_tools(6)?;
+            let round_trip = stdio::round_trip(server, tool, self.count(2000))?;
+            Ok([round_trip, stdio::pipelined(server, tool, calls)?])
+        })?;
+        heading(&["kind of tool", "`async fn`", "plain `fn`", "ratio"]);
+        pair("one call at a time, median round trip", Seconds, on_async[0], on_plain[0]);
+        pair("pipelined calls, CPU per call", Seconds, on_async[1], on_plain[1]);
+
+        heading(&["heard by nobody", "CPU for each", "allocations in 10,000,000"]);
+        for tool in ["log", "progress"] {
+            let [[cpu, allocations]] = alternate(rounds, [tool], |tool| {
+                stdio::unheard(&mut Process::start(&unheard, &[])?, tool, self.count(10_000_000))
+            })?;
+            println!("| {tool} | {} | {allocations} |", Seconds.show(cpu));
+        }
+
+        heading(&["growth", "before", "at ten times", "ratio"]);
+        let tenfold = |label, base: u64, workload: &dyn Fn(u64) -> Result<f64>| {
+            let [[few], [many]] = alternate(rounds, [base, base * 10], |n| Ok([workload(*n)?]))?;
+            pair(label, Seconds, few, many);
+            anyhow::Ok(())
+        };
+        tenfold("200 tools, CPU per pipelined call", self.count(200), &|tools| {
+            stdio::pipelined(&mut with_tools(tools)?, "add", calls)
+        })?;
+        tenfold("100 listen streams, CPU per pipelined call", self.count(100), &|streams| {
+            let server = &mut with_tools(6)?;
+            stdio::listen(server, streams)?;
+            stdio::pipelined(server, "add", calls)
+        })?;
+        let per_mebibyte = |kibibytes: u64| {
+            let (bytes, calls) = (kibibytes as usize * 1024, self.count(40_000 / kibibytes));
+            Ok(stdio::echo(&mut with_tools(6)?, bytes, calls)? * MIB as f64 / bytes as f64)
+        };
+        tenfold("echo of 100 KiB, CPU per MiB", self.count(100), &per_mebibyte)?;
+        tenfold("echo of 1 MiB, CPU per MiB", self.count(1024), &per_mebibyte)
+    }
+
+    fn build(&self) -> Result<()> {
+        let [ours, rmcp] = SIDES.map(|side| stripped_size(&self.program(side, "stdio")?));
+        heading(&["building the stdio server", "mcp-runtime", "rmcp", "ratio"]);
+        pair("crates", Count, Side::Ours.crates()?, Side::Rmcp.crates()?);
+        pair("stripped release binary", Bytes, ours?, rmcp?);
+
+        let copies = [&Scratch::of(Side::Ours)?, &Scratch::of(Side::Rmcp)?];
+        let [[ours], [rmcp]] = alternate(1, copies, |copy| {
+            if !self.is_tiny {
+                copy.clean()?;
+            }
+            Ok([copy.build()?])
+        })?;
+        pair("cold debug build, CPU", Seconds, ours, rmcp);
+
+        let mut edits = 0;
+        let mut rebuild = |copy: &&Scratch| {
+            edits += 1;
+            copy.write_tools(self.count(200), edits)?;
+            Ok([copy.build()?])
+        };
+        let [[ours], [rmcp]] = alternate(1, copies, &mut rebuild)?;
+        pair("first build of 200 tools, CPU", Seconds, ours, rmcp);
+        let [[ours], [rmcp]] = alternate(self.rounds(3), copies, rebuild)?;
+        pair("rebuild after editing one of 200 tools, CPU", Seconds, ours, rmcp);
+        Ok(())
+    }
+}
