@@ -43,11 +43,26 @@ mod server;
 
 mod transport;
 
+#[cfg(feature = "client")]
+pub mod testing;
+
+#[cfg(feature = "cli")]
+mod cli;
+
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzzing;
+
 pub use anyhow::{Result, bail};
 pub use call::{
     Amount, Context, Delivering, Delivery, Direction, DropReason, Dropped, Drops, State, Total,
     TracingLayer, Track,
 };
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use cli::run_binary as __run_binary;
+#[cfg(all(feature = "client", feature = "elicit"))]
+pub use client::Elicitation;
 pub use error::{Error, ErrorKind};
 pub use handler::{Completion, Outcome, Prompt, Resource, Service, Tool};
 pub use jsonrpc::RequestId;
@@ -71,3 +86,5 @@ pub use {
     client::{Cache, Change, Client, ClientBuilder, Log, Operation, Progress, Request},
     model::{PromptInfo, PromptOutput, ResourceTemplateInfo, ToolInfo},
 };
+#[cfg(feature = "http-client")]
+pub use transport::http_client::TokenRequest;

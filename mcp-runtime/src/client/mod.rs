@@ -21,5 +21,7 @@ pub use builder::ClientBuilder;
 pub use cache::Cache;
 pub use feedback::{Change, Log, Operation, Progress};
 pub(crate) use inbox::Inbox;
+#[cfg(feature = "http-client")]
+pub(crate) use link::{Credentials, Digest};
 pub(crate) use link::{Link, LinkError, Outgoing};
 pub use request::Request;
