@@ -34,7 +34,10 @@ impl DropReason {
             }
             (Self::BadParams, Direction::Outbound) => "give `notify` a struct that JSON can carry",
             (Self::NotInRevision, _) => "send it from a request, with `ctx.notify` or `ctx.log`",
-            (Self::RequestEnded, _) => {
+            (Self::RequestEnded, Direction::Inbound) => {
+                "unless the request was cancelled, the sender must stop at its result"
+            }
+            (Self::RequestEnded, Direction::Outbound) => {
                 "await spawned work before returning, or stop it at `ctx.cancelled()`"
             }
             (Self::QueueFull, Direction::Inbound) => {
@@ -43,7 +46,8 @@ impl DropReason {
             (Self::QueueFull, Direction::Outbound) => {
                 "`.await` the message to wait for room, or raise `max_queued_output`"
             }
-            (Self::IllegalProgress, _) => {
+            (Self::IllegalProgress, Direction::Inbound) => "mend the sender",
+            (Self::IllegalProgress, Direction::Outbound) => {
                 "give `report_progress` finite values that rise, or use `ctx.phase` to count anew"
             }
             (Self::NoStream, _) => "the client must keep an event stream open",

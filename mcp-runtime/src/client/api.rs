@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -128,8 +129,18 @@ impl Client {
             .await
     }
 
-    /// The items of every page that have the member `key`.
+    /// The items of every page that have the member `key`. One `timeout` covers all the pages.
     async fn list(
+        &self,
+        list: List,
+        key: &str,
+    ) -> Result<impl Iterator<Item = Object> + use<>, Error> {
+        let (core, pages) = (self.core(), self.read_pages(list, key));
+        let watch = core.watch(Method::List(list), None, Listeners::default());
+        watch.bound(Duration::MAX, core.inbox.settings.timeout, pages).await
+    }
+
+    async fn read_pages(
         &self,
         list: List,
         key: &str,
@@ -183,7 +194,7 @@ impl Client {
     /// The server's tools. On modern HTTP, one whose `x-mcp-header` marks are illegal is left out.
     pub async fn list_tools(&self) -> Result<Vec<ToolInfo>, Error> {
         let mut tools: Vec<_> = self.list(List::Tools, "name").await?.map(ToolInfo).collect();
-        if self.core().link.has_streams() && !self.revision().has_sessions() {
+        if self.core().mirrors_arguments() {
             let mut mirrors = HashMap::new();
             tools.retain(|tool| {
                 let found = schema::mirrors(tool.input_schema());
@@ -287,7 +298,13 @@ impl Client {
             self.request(method, json!({ "uri": uri }), None).await?;
         }
         if core.following.set_subscribed(uri, method == Method::Subscribe) && !is_request {
-            core.following.reopen().await;
+            core.following.reopen();
+            core.following.settle().await;
+            if let Some(refusal) = core.following.refusal().filter(|_| method == Method::Subscribe)
+            {
+                core.following.set_subscribed(uri, false);
+                return Err(refusal);
+            }
         }
         Ok(())
     }
@@ -328,6 +345,7 @@ impl Client {
     pub async fn close(&self) {
         self.core().inbox.fail(Error::connection("the client was closed"));
         self.core().link.clone().close().await;
+        self.core().inbox.settle_shared().await;
     }
 }
 

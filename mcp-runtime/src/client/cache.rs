@@ -9,6 +9,8 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::link::Digest;
+use crate::json::{self, Object};
+use crate::schema::canonical;
 use crate::sync::Mutex;
 use crate::wire::{self, Change};
 
@@ -40,6 +42,15 @@ pub(super) struct Key {
     pub context: Option<Digest>,
     /// The revision, the method and the normalized params.
     pub request: String,
+}
+
+/// The params as text, whatever the order of their keys. Trace context differs for each request and
+/// changes no result; any other `_meta` may.
+pub(super) fn normalized(params: &Object) -> String {
+    let mut params = params.clone();
+    json::object_at(&mut params, "_meta")
+        .retain(|key, _| !["traceparent", "tracestate", "baggage"].contains(&key.as_str()));
+    canonical(&params.into())
 }
 
 struct Entry {
@@ -102,7 +113,7 @@ impl Cache {
         });
         *if found.is_some() { &mut store.hits } else { &mut store.misses } += 1;
         drop(store);
-        crate::json::parse(&found?).ok()
+        json::parse(&found?).ok()
     }
 
     /// Notes that a fetch begins, so that a change can overtake it.

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::LinkError;
 use super::round::Core;
 use super::watch::Listeners;
+use crate::Error;
 use crate::call::{race, until};
 use crate::model::Kind;
 use crate::sync::Mutex;
@@ -17,6 +18,9 @@ use crate::wire::{Change, Method, notice};
 
 /// The most resources that are followed only for the cache's sake.
 const MOST_CACHED_URIS: usize = 256;
+/// Following one more resource costs a new stream. Most servers let none be cached, so after this
+/// many such reads, and no other, the client stops paying for that.
+const MOST_FUTILE_READS: u32 = 8;
 /// A server that does not acknowledge in this time is not waited for; hints alone then hold.
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -35,6 +39,11 @@ struct State {
     /// The count for which the stream has been opened, or has failed to open.
     settled: Option<u64>,
     is_down: bool,
+    /// Why the server refused the latest stream.
+    refusal: Option<Error>,
+    /// How many reads there have been while none could be cached.
+    futile_reads: u32,
+    has_cacheable_resources: bool,
 }
 
 impl Following {
@@ -48,14 +57,27 @@ impl Following {
         if is_wanted { subscribed.insert(uri.into()) } else { subscribed.remove(uri) }
     }
 
-    /// Has the stream opened anew, and waits for that.
-    pub async fn reopen(&self) {
-        self.state.lock().wanted += 1;
-        self.changed.notify_waiters();
-        self.settle().await;
+    pub fn note_read(&self, ttl: Duration) {
+        let mut state = self.state.lock();
+        state.has_cacheable_resources |= !ttl.is_zero();
+        state.futile_reads = state.futile_reads.saturating_add(1);
     }
 
-    async fn settle(&self) {
+    /// Has the stream opened anew.
+    pub fn reopen(&self) {
+        let mut state = self.state.lock();
+        (state.wanted, state.refusal) = (state.wanted + 1, None);
+        drop(state);
+        self.changed.notify_waiters();
+    }
+
+    /// Why the server refused to open the stream as it is wanted now, if it did.
+    pub fn refusal(&self) -> Option<Error> {
+        self.state.lock().refusal.clone()
+    }
+
+    /// Waits until the stream is open as it is wanted now, or is down.
+    pub async fn settle(&self) {
         let wanted = self.state.lock().wanted;
         let is_settled = || {
             let state = self.state.lock();
@@ -102,21 +124,26 @@ impl Core {
             });
         } else {
             tokio::spawn(async move { race(core.inbox.ended.raised(), core.listen()).await });
-            self.following.settle().await;
         }
+        self.following.settle().await;
     }
 
-    /// Subscribes before a resource is fetched, so that no change falls between the two.
-    pub async fn follow_for_cache(&self, topic: &Change) {
-        let Change::Resource(uri) = topic else { return };
+    /// Subscribes before a resource is fetched, so that no change falls between the two. Returns
+    /// whether the result may be cached.
+    pub fn follow_for_cache(&self, topic: &Change) -> bool {
+        let Change::Resource(uri) = topic else { return true };
         if self.revision().has_sessions()
             || !self.cache.is_enabled()
             || !self.agreement.read().declares("resources", "subscribe")
         {
-            return;
+            return true;
         }
         let (is_new, evicted) = {
-            let cached = &mut self.following.state.lock().cached;
+            let mut state = self.following.state.lock();
+            if !state.has_cacheable_resources && state.futile_reads >= MOST_FUTILE_READS {
+                return false;
+            }
+            let cached = &mut state.cached;
             let is_new = !cached.contains(uri);
             cached.extend(is_new.then(|| uri.clone()));
             (is_new, if cached.len() > MOST_CACHED_URIS { cached.pop_front() } else { None })
@@ -124,7 +151,10 @@ impl Core {
         evicted
             .into_iter()
             .for_each(|uri| self.cache.invalidate(self.server, Some(&Change::Resource(uri))));
-        if is_new { self.following.reopen().await } else { self.following.settle().await }
+        if is_new {
+            self.following.reopen();
+        }
+        true
     }
 
     pub fn changed(&self, change: Change) {
@@ -194,7 +224,9 @@ impl Core {
             stream.spawn(async move {
                 core.read_listen_stream(&watched, notice::filter(&changes)).await
             });
-            if race(watch.acknowledged.raised(), stream.join_next()).await.is_some() {
+            let mut ending = None;
+            let ended = async { ending = stream.join_next().await };
+            if race(watch.acknowledged.raised(), ended).await.is_some() {
                 _previous = None;
                 if following.note(wanted, false) {
                     self.missed_changes();
@@ -204,41 +236,58 @@ impl Core {
                     continue;
                 }
                 self.cache.invalidate(self.server, None);
+            } else if let Some(Ok(Some(refusal))) = ending {
+                // A URI that only the cache wants must not cost the program its own subscriptions.
+                let mut state = following.state.lock();
+                state.cached.clear();
+                state.refusal = Some(refusal).filter(|_| state.wanted == wanted);
             }
             following.note(wanted, true);
             backoff.after(opened).await;
         }
     }
 
+    /// Gives the error that it ended with, if any.
     async fn read_listen_stream(
         self: &Arc<Self>,
         watch: &Arc<super::watch::Watch>,
         params: crate::json::Object,
-    ) {
+    ) -> Option<Error> {
         let outcome = async {
             self.exchange(watch, &params, &mut self.link.clone().credentials(None).await?).await
         };
-        outcome
-            .await
-            .err()
-            .iter()
-            .for_each(|error| tracing::debug!("the listen stream has ended: {error}"));
+        let error = outcome.await.err()?;
+        tracing::debug!("the listen stream has ended: {error}");
+        Some(error)
     }
 
     async fn read_standing_streams(self: &Arc<Self>) {
-        let mut backoff = Backoff(Backoff::FIRST);
+        let (following, mut backoff, mut challenge) =
+            (&self.following, Backoff(Backoff::FIRST), None);
         loop {
             let (opened, handshakes) = (Instant::now(), *self.handshakes.lock().await);
-            let reading = async {
-                let credentials = self.link.clone().credentials(None).await?;
-                self.link.clone().read_standing_stream(self.revision(), credentials).await
+            let opening = async {
+                let credentials = self.link.clone().credentials(challenge.take()).await?;
+                self.link.clone().open_standing_stream(self.revision(), credentials).await
             };
-            match reading.await {
-                Ok(false) => return,
+            match opening.await {
+                Ok(Some(reading)) => {
+                    if following.note(0, false) {
+                        self.missed_changes();
+                    }
+                    reading.await;
+                    self.cache.invalidate(self.server, None);
+                }
+                Ok(None) => break,
                 Err(LinkError::SessionEnded) => drop(self.renew_session(handshakes).await),
-                Ok(true) | Err(_) => self.cache.invalidate(self.server, None),
+                Err(LinkError::Challenged { challenge: given, .. }) => challenge = Some(given),
+                Err(error) => {
+                    tracing::debug!("the standing stream did not open: {}", Error::from(error))
+                }
             }
+            following.note(0, true);
             backoff.after(opened).await;
         }
+        following.note(0, true);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use serde_json::Value;
 use tokio::runtime::Handle;
@@ -38,6 +39,8 @@ struct Table {
 struct Pending {
     watch: Arc<Watch>,
     reply: oneshot::Sender<Result<Value, Error>>,
+    /// Its highest progress. Each round of an operation counts anew.
+    done: f64,
 }
 
 impl Inbox {
@@ -64,8 +67,20 @@ impl Inbox {
         let (reply, response) = oneshot::channel();
         let mut table = self.table.lock();
         table.failure.clone().map_or(Ok(()), Err)?;
-        table.pending.insert(id, Pending { watch, reply });
+        table.pending.insert(id, Pending { watch, reply, done: f64::NEG_INFINITY });
         Ok(response)
+    }
+
+    /// Fails if the connection has ended.
+    pub(super) fn check(&self) -> Result<(), Error> {
+        self.table.lock().failure.clone().map_or(Ok(()), Err)
+    }
+
+    /// Gives the shared callbacks a moment to catch up. A slow one may be another call's, or be
+    /// waiting for this very call, so it is not waited for.
+    pub(super) async fn settle_shared(&self) {
+        const MOMENT: Duration = Duration::from_millis(250);
+        let _ = tokio::time::timeout(MOMENT, self.shared.settle(&self.runtime)).await;
     }
 
     /// Returns whether the request was still unanswered.
@@ -208,8 +223,17 @@ impl Inbox {
 
     fn progress(&self, params: &Value, size: usize) -> Result<(), DropReason> {
         let progress = Progress::read(params).ok_or(DropReason::BadParams)?;
-        let watch =
-            self.watch(params[key::PROGRESS_TOKEN].as_u64()).ok_or(DropReason::RequestEnded)?;
+        let (mut table, token) = (self.table.lock(), params[key::PROGRESS_TOKEN].as_u64());
+        let pending = token.and_then(|id| table.pending.get_mut(&id));
+        let pending = pending.ok_or(DropReason::RequestEnded)?;
+        let (watch, rises) = (pending.watch.clone(), progress.done() > pending.done);
+        pending.done = pending.done.max(progress.done());
+        drop(table);
+        if !rises {
+            // Some servers repeat a value to show that they are alive, and it does show that.
+            watch.state.lock().active = Instant::now();
+            return Err(DropReason::IllegalProgress);
+        }
         watch.listeners.tap.iter().for_each(|tap| tap(notice::PROGRESS, params));
         self.advance(&watch, progress, size)
     }
@@ -304,7 +328,8 @@ impl Inbox {
     pub fn stderr(&self, line: String) {
         match self.settings.on_stderr.clone() {
             Some(callback) => {
-                drop(self.shared.run(&self.runtime, line.len() + 1, move || callback(line)))
+                // Lines that are too far ahead of the callback are lost, rather than block the child.
+                let _ = self.shared.run(&self.runtime, line.len() + 1, move || callback(line));
             }
             None => tracing::debug!(target: "mcp::stderr", "{line:?}"),
         }

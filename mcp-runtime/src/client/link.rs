@@ -37,13 +37,13 @@ pub(crate) trait Link: Send + Sync {
         Box::pin(async { Ok(Credentials::default()) })
     }
 
-    /// Reads a legacy session's standing stream until it ends. Gives `false` if there is none to open.
-    fn read_standing_stream(
+    /// Opens a legacy session's standing stream, if there is one, and gives what reads it to its end.
+    fn open_standing_stream(
         self: Arc<Self>,
         _: Revision,
         _: Credentials,
-    ) -> BoxFuture<Result<bool, LinkError>> {
-        Box::pin(async { Ok(false) })
+    ) -> BoxFuture<Result<Option<BoxFuture<()>>, LinkError>> {
+        Box::pin(async { Ok(None) })
     }
 }
 

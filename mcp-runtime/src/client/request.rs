@@ -127,8 +127,11 @@ impl Draft {
         let work = async {
             match core.fetch(&watch, params.clone(), topic).await {
                 // The server has not run the call, and its list says which headers it wants.
+                // Elsewhere than on modern HTTP, that code may mean anything.
                 Err(error)
-                    if error.code() == Some(code::HEADER_MISMATCH) && self.kind == Kind::Tool =>
+                    if error.code() == Some(code::HEADER_MISMATCH)
+                        && self.kind == Kind::Tool
+                        && core.mirrors_arguments() =>
                 {
                     core.cache.invalidate(core.server, Some(&Change::List(Kind::Tool)));
                     self.client.list_tools().await?;
@@ -152,7 +155,7 @@ impl Draft {
 async fn settle(core: &Core, watch: &Arc<Watch>) {
     watch.callbacks.settle(&core.inbox.runtime).await;
     if watch.state.lock().awaits_shared_callbacks {
-        core.inbox.shared.settle(&core.inbox.runtime).await;
+        core.inbox.settle_shared().await;
     }
 }
 

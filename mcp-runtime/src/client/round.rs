@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::task::AbortHandle;
 
-use super::cache::Key;
+use super::cache::{Key, normalized};
 use super::follow::Following;
 use super::link::{Credentials, Digest};
 use super::watch::{Answering, Listeners, Watch};
@@ -18,7 +18,7 @@ use crate::call::race;
 use crate::error::{Error, code, describe};
 use crate::json::{self, Object};
 use crate::jsonrpc::{self, Request};
-use crate::schema::{Mirror, canonical};
+use crate::schema::Mirror;
 use crate::sync::{Mutex, RwLock};
 use crate::wire::client::{Agreement, Round};
 use crate::wire::{self, Change, Method, key, notice};
@@ -65,9 +65,23 @@ impl Drop for Unanswered<'_> {
     }
 }
 
+/// Why a callback failed is the program's business, and may be secret. A protocol error is not.
+fn keep_private(error: Error) -> Error {
+    if error.code().is_some() {
+        return error;
+    }
+    tracing::warn!("{error}");
+    Error::internal("the client failed to answer")
+}
+
 impl Core {
     pub fn revision(&self) -> Revision {
         self.agreement.read().revision
+    }
+
+    /// Whether tools can want their arguments repeated in headers.
+    pub fn mirrors_arguments(&self) -> bool {
+        self.link.has_streams() && !self.revision().has_sessions()
     }
 
     pub fn watch(
@@ -201,22 +215,27 @@ impl Core {
         topic: Option<Change>,
     ) -> Result<Value, Error> {
         let mut credentials = self.link.clone().credentials(None).await?;
-        let mut storing = None;
+        let (mut storing, is_resource) = (None, matches!(topic, Some(Change::Resource(_))));
         if let Some(topic) = topic {
-            let mut named = params.clone();
-            named.remove("_meta");
-            let request =
-                format!("{} {} {}", self.revision(), watch.method, canonical(&named.into()));
+            self.inbox.check()?;
+            let request = format!("{} {} {}", self.revision(), watch.method, normalized(&params));
             let key = Key { server: self.server, context: Some(credentials.context), request };
+            // Also for a hit, since the client that fetched it may be gone.
+            let is_followed = self.follow_for_cache(&topic);
             if let Some(result) = self.cache.get(&key) {
                 return Ok(result);
             }
-            self.follow_for_cache(&topic).await;
-            storing = Some((self.cache.begin(self.server, topic), key));
+            if is_resource {
+                self.following.settle().await;
+            }
+            storing = is_followed.then(|| (self.cache.begin(self.server, topic), key));
         }
         for round in 0..MOST_ROUNDS {
             match Round::read(self.exchange(watch, &params, &mut credentials).await?)? {
                 Round::Complete(result) => {
+                    if is_resource {
+                        self.following.note_read(wire::client::cache_hint(&result).ttl);
+                    }
                     if let Some((fetch, key)) = storing.filter(|_| round == 0) {
                         fetch.store(Key { context: Some(credentials.context), ..key }, &result);
                     }
@@ -262,7 +281,10 @@ impl Core {
         task.spawn(async move { answerer(params, revision).await });
         let problem = match task.join_next().await {
             Some(Ok(Ok(answer))) => return Ok(answer),
-            Some(Ok(Err(error))) => describe(error.as_ref()),
+            Some(Ok(Err(error))) => match Error::chosen_in(error.as_ref()) {
+                Some(chosen) => return Err(chosen.clone()),
+                None => describe(error.as_ref()),
+            },
             _ => "its callback panicked".into(),
         };
         Err(Error::local(ErrorKind::Internal, format!("`{method}` was not answered: {problem}")))
@@ -291,6 +313,7 @@ impl Core {
                     drop(answering);
                     core.open_questions.lock().remove(&id);
                     if let Some(outcome) = outcome {
+                        let outcome = outcome.map_err(keep_private);
                         core.send_soon("", wire::client::response(&id, core.revision(), outcome));
                     }
                 });

@@ -116,5 +116,6 @@ async fn supervise(
     }
     drop(group);
     let _ = child.kill().await;
+    let _ = timeout(SETTLING, errors.join_next()).await;
     pipe.finished.raise();
 }

@@ -180,7 +180,11 @@ impl Round {
             kind if kind == "complete" => Ok(Self::Complete(result)),
             kind if kind == "input_required" => {
                 let state = Some(result["requestState"].take()).filter(Value::is_string);
-                Ok(Self::Questions(json::object(result["inputRequests"].take()), state))
+                let questions = result["inputRequests"].take();
+                if state.is_none() && !questions.is_object() {
+                    return Err(Error::protocol("the server wants input, but does not say which"));
+                }
+                Ok(Self::Questions(json::object(questions), state))
             }
             other => Err(Error::protocol(format!(
                 "the result has the unknown type {}",
