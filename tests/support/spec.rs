@@ -25,6 +25,18 @@ pub fn check(revision: Revision, message: &Value, methods: &HashMap<String, Stri
     }
 }
 
+/// Panics if `MCP_SPEC_DIR` is set and the revision does not allow this message from a client.
+pub fn check_from_client(revision: Revision, message: &Value) {
+    let Some(spec) = SPECS.iter().flatten().find(|spec| spec.revision == revision) else { return };
+    let mut checked = spec.validate("JSONRPCMessage", message);
+    if message.get("method").is_some() {
+        checked = checked.and_then(|()| spec.check_call("Client", message.clone()));
+    }
+    if let Err(problem) = checked {
+        panic!("{revision} does not allow this message: {problem}\n{message}");
+    }
+}
+
 /// The schema of one revision.
 pub struct Spec {
     revision: Revision,
@@ -77,8 +89,16 @@ impl Spec {
             message["id"] = json!(0);
         }
         self.validate("JSONRPCMessage", &message)?;
+        // The schemas lack the tasks extension, so only what a task carries is checked.
+        let is_task = |part: &&Value| self.revision >= super::MODERN && part["taskId"].is_string();
+        if let Some(task) = [&message["result"], &message["params"]].into_iter().find(is_task) {
+            return task.get("result").map_or(Ok(()), |done| self.validate("CallToolResult", done));
+        }
+        if let Some(Value::Object(filter)) = message.pointer_mut("/params/notifications") {
+            filter.remove("taskIds");
+        }
         if message.get("method").is_some() {
-            self.check_call(message)
+            self.check_call("Server", message)
         } else if let Some(result) = message.get("result") {
             // A request written as raw bytes has no known method.
             let method = methods.get(&message["id"].to_string());
@@ -91,7 +111,7 @@ impl Spec {
         }
     }
 
-    fn check_call(&self, mut message: Value) -> Result<(), String> {
+    fn check_call(&self, sender: &str, mut message: Value) -> Result<(), String> {
         let method = message["method"].as_str().unwrap().to_owned();
         let is_request = message.get("id").is_some();
         if !is_request && !method.starts_with("notifications/") {
@@ -104,14 +124,17 @@ impl Spec {
                 params.remove("_meta");
             }
         }
-        let union =
-            self.definition(if is_request { "ServerRequest" } else { "ServerNotification" });
+        let kind = if is_request { "Request" } else { "Notification" };
+        let union_name = format!("{sender}{kind}");
+        let union = self.definition(&union_name);
         let name = (union.and_then(|union| union["anyOf"].as_array()).into_iter().flatten())
             .filter_map(|branch| branch["$ref"].as_str()?.rsplit('/').next())
+            // With only one member, a union is that member itself.
+            .chain(union.and(Some(union_name.as_str())))
             .find(|name| {
                 self.document[self.section][name]["properties"]["method"]["const"] == method
             })
-            .ok_or_else(|| format!("its servers do not send {method}"))?;
+            .ok_or_else(|| format!("its {union_name} has no {method}"))?;
         self.validate(name, &message)
     }
 
