@@ -32,3 +32,18 @@ mod authentication {}
 
 #[doc = include_str!("../docs/questions.md")]
 mod questions {}
+
+#[doc = include_str!("../docs/tasks.md")]
+mod tasks {}
+
+#[doc = include_str!("../docs/migrating.md")]
+mod migrating {}
+
+#[doc = include_str!("../docs/client.md")]
+mod client {}
+
+#[doc = include_str!("../docs/testing.md")]
+mod testing {}
+
+#[doc = include_str!("../docs/command-line.md")]
+mod command_line {}
