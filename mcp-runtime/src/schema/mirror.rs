@@ -5,7 +5,10 @@ use serde_json::Value;
 const KEYWORD: &str = "x-mcp-header";
 
 #[derive(Clone, Debug)]
-#[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only HTTP has headers"))]
+#[cfg_attr(
+    not(any(feature = "http", feature = "http-client")),
+    expect(dead_code, reason = "only HTTP has headers")
+)]
 pub(crate) struct Mirror {
     /// What follows `Mcp-Param-`.
     pub name: String,
@@ -57,8 +60,9 @@ fn read_mark(schema: &Value, name: &Value, pointer: Option<&str>) -> Result<Mirr
     let text = text.ok_or_else(|| format!("{name} cannot be part of a header's name"))?;
     let types =
         schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
-    let is_primitive =
-        types.iter().all(|t| ["string", "integer", "boolean", "null"].iter().any(|p| t == p));
+    let mut types = types.iter().filter(|t| *t != "null").peekable();
+    let is_primitive = types.peek().is_some()
+        && types.all(|t| ["string", "integer", "boolean"].iter().any(|p| t == p));
     match pointer.filter(|_| is_primitive) {
         Some(pointer) => Ok(Mirror { name: text.into(), pointer: pointer.into() }),
         None => Err(format!(
