@@ -38,6 +38,8 @@ pub struct ClientBuilder {
     pub(crate) max_message_size: usize,
     pub(crate) max_pages: usize,
     pub(crate) cache: Option<Cache>,
+    #[cfg(feature = "http-client")]
+    pub(crate) http: crate::transport::http_client::HttpSettings,
 }
 
 impl ClientBuilder {
@@ -61,6 +63,8 @@ impl ClientBuilder {
             max_message_size: Limits::default().message_size,
             max_pages: 1000,
             cache: None,
+            #[cfg(feature = "http-client")]
+            http: Default::default(),
         }
     }
 

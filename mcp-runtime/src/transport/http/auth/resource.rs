@@ -1,8 +1,8 @@
 //! The URL that names this server, and where its metadata is found.
 
-use std::net::IpAddr;
-
 use reqwest::Url;
+
+use crate::transport::web::{is_secure, web_url};
 
 const WELL_KNOWN: &str = "/.well-known/oauth-protected-resource";
 
@@ -43,31 +43,12 @@ impl ProtectedResource {
     }
 }
 
-fn web_url(role: &str, text: &str) -> Result<Url, String> {
-    let url =
-        Url::parse(text).map_err(|error| format!("the {role} URL `{text}` is invalid: {error}"))?;
-    if !url.username().is_empty() || url.password().is_some() {
-        Err(format!("the {role} URL must not hold a user name or password"))
-    } else if !matches!(url.scheme(), "http" | "https") {
-        Err(format!("the {role} URL `{text}` must start with https:// or http://"))
-    } else if url.fragment().is_some() {
-        Err(format!("the {role} URL `{text}` must not have a fragment"))
-    } else {
-        Ok(url)
-    }
-}
-
 /// A URL whose answers are trusted, so that nobody on the way may be able to change them.
 pub(super) fn secure_url(role: &str, text: &str) -> Result<Url, String> {
     let url = web_url(role, text)?;
-    if url.scheme() == "https" || is_loopback(&url) {
+    if is_secure(&url) {
         Ok(url)
     } else {
         Err(format!("the {role} URL `{text}` must use https, unless its host is loopback"))
     }
-}
-
-pub(super) fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }

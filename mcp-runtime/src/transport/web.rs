@@ -1,0 +1,72 @@
+//! What every outgoing HTTP request has in common: its URL's form, TLS, and a bound on the answer.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use reqwest::{ClientBuilder, Response, Url, redirect};
+use rustls::crypto::CryptoProvider;
+use rustls::{ClientConfig, RootCertStore};
+use rustls_platform_verifier::BuilderVerifierExt;
+
+pub(crate) fn web_url(role: &str, text: &str) -> Result<Url, String> {
+    let url =
+        Url::parse(text).map_err(|error| format!("the {role} URL `{text}` is invalid: {error}"))?;
+    if !url.username().is_empty() || url.password().is_some() {
+        Err(format!("the {role} URL must not hold a user name or password"))
+    } else if !matches!(url.scheme(), "http" | "https") {
+        Err(format!("the {role} URL `{text}` must start with https:// or http://"))
+    } else if url.fragment().is_some() {
+        Err(format!("the {role} URL `{text}` must not have a fragment"))
+    } else {
+        Ok(url)
+    }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
+/// Whether nobody on the way can read or change what is exchanged with this URL.
+pub(crate) fn is_secure(url: &Url) -> bool {
+    url.scheme() == "https" || is_loopback(url)
+}
+
+/// Sets up a client for the origin of this URL. It follows no redirect.
+pub(crate) fn client_for(url: &Url) -> Result<ClientBuilder, rustls::Error> {
+    let client = reqwest::Client::builder()
+        .tls_backend_preconfigured(tls_config(url)?)
+        .user_agent(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
+        .redirect(redirect::Policy::none());
+    Ok(if is_loopback(url) { client.no_proxy() } else { client })
+}
+
+/// Follows the process-wide crypto provider, but never sets it: that is the program's choice.
+fn tls_config(url: &Url) -> Result<ClientConfig, rustls::Error> {
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
+    let ring = || Arc::new(rustls::crypto::ring::default_provider());
+    let provider = CryptoProvider::get_default().cloned().unwrap_or_else(ring);
+    let builder =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    // Plain HTTP on loopback has to work on a machine without root certificates.
+    let builder = match url.scheme() {
+        "https" => builder.with_platform_verifier()?,
+        _ => builder.with_root_certificates(RootCertStore::empty()),
+    };
+    Ok(builder.with_no_client_auth())
+}
+
+/// The whole body, or `None` as soon as it proves larger than `limit` bytes.
+pub(crate) async fn read_body(
+    mut response: Response,
+    limit: usize,
+) -> reqwest::Result<Option<Vec<u8>>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        if body.len() + chunk.len() > limit {
+            return Ok(None);
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(Some(body))
+}
