@@ -1,0 +1,53 @@
+// Runs the suite's client scenarios that need no OAuth: client.ts REVISION SCORED OUTPUT
+//
+// SCORED is the number of them that the revision must have. The suite's mock servers listen on every
+// interface, so this refuses to start where there is another than loopback.
+
+import assert from "node:assert/strict";
+import { spawnSync } from "node:child_process";
+import { mkdirSync, openSync, rmSync } from "node:fs";
+import { networkInterfaces } from "node:os";
+import { join } from "node:path";
+
+import { pathIn } from "../examples.ts";
+import { type Check, problems, readResults, report, scenarios } from "./results.ts";
+
+assert.deepEqual(Object.keys(networkInterfaces()), ["lo"], "start this through tests/interop/run");
+
+const [revision, required, output] = process.argv.slice(2);
+const folder = join(output, `client-${revision}`);
+rmSync(folder, { recursive: true, force: true });
+mkdirSync(folder, { recursive: true });
+
+const needsNoLogin = (name: string) => !name.startsWith("auth/");
+const all = scenarios("client", revision);
+const scored = all.scored.filter(needsNoLogin);
+
+/** The suite would check these two methods' headers, though its revision has removed them. */
+function isOfRemovedMethod({ status, errorMessage }: Check): boolean {
+  return status === "SKIPPED" && /not send a (initialize|notifications\/initialized) /.test(errorMessage ?? "");
+}
+
+/** Runs a scenario, prints the verdict on it, and returns whether it passed. */
+function judge(name: string): boolean {
+  const logPath = join(folder, `${name}.log`);
+  const log = openSync(logPath, "w");
+  const command = pathIn("EXAMPLES", "conformance_client");
+  const args = ["--command", command, "--scenario", name, "--spec-version", revision, "--output-dir", folder];
+  const suite = spawnSync("conformance", ["client", ...args], { stdio: ["ignore", log, log] });
+  const ending = suite.error ?? suite.signal ?? suite.status;
+  const checks = readResults("client", folder).get(name);
+  const found = [
+    ...problems(checks?.filter((check) => !isOfRemovedMethod(check))),
+    ...(ending === 0 ? [] : [`the suite ended with ${ending}; see ${logPath}`]),
+  ];
+  report(`client ${revision}: ${name}${scored.includes(name) ? "" : " (unscored)"}`, found);
+  return found.length === 0;
+}
+
+const passed = scored.filter(judge).length;
+all.unscored.filter(needsNoLogin).forEach(judge);
+report(
+  `client ${revision}: ${passed} of ${scored.length} scored scenarios without OAuth pass`,
+  passed === Number(required) ? [] : [`${required} must pass`],
+);
