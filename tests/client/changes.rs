@@ -80,11 +80,14 @@ async fn refused_subscription_is_an_error() {
 
     let (client, mut mock) = Mock::connect_changing(Client::builder(), MODERN).await;
     mock.acknowledges = false;
-    let (outcome, ()) = tokio::join!(client.subscribe("notes://a"), async {
-        let request = mock.expect("subscriptions/listen").await;
-        mock.refuse(&request, -32602, Value::Null).await;
-    });
-    assert_eq!(outcome.unwrap_err().code(), Some(-32602));
+    for uri in ["notes://a", "notes://b"] {
+        let (outcome, ()) = tokio::join!(client.subscribe(uri), async {
+            let request = mock.expect("subscriptions/listen").await;
+            assert_eq!(request["params"]["notifications"]["resourceSubscriptions"], json!([uri]));
+            mock.refuse(&request, -32602, Value::Null).await;
+        });
+        assert_eq!(outcome.unwrap_err().code(), Some(-32602));
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -134,7 +134,11 @@ async fn dropped_call_and_dropped_client_stop_the_tool() {
         let wait = mcp::Tool::new("wait", "Wait.", json!({"type": "object"}), move |_, ctx| {
             let note = note.clone();
             async move {
-                let _ = tokio::spawn(async move { note(ctx.cancelled().await) }).await;
+                let _ = tokio::spawn(async move {
+                    ctx.cancelled().await;
+                    note(())
+                })
+                .await;
                 Ok("")
             }
         });

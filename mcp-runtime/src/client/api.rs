@@ -299,9 +299,8 @@ impl Client {
         }
         if core.following.set_subscribed(uri, method == Method::Subscribe) && !is_request {
             core.following.reopen();
-            core.following.settle().await;
-            if let Some(refusal) = core.following.refusal().filter(|_| method == Method::Subscribe)
-            {
+            let refusal = core.following.refusal().await;
+            if let Some(refusal) = refusal.filter(|_| method == Method::Subscribe) {
                 core.following.set_subscribed(uri, false);
                 return Err(refusal);
             }

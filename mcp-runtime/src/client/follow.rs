@@ -71,8 +71,11 @@ impl Following {
         self.changed.notify_waiters();
     }
 
-    /// Why the server refused to open the stream as it is wanted now, if it did.
-    pub fn refusal(&self) -> Option<Error> {
+    /// Waits for an attempt to open the stream as it is wanted now. Gives the server's refusal.
+    pub async fn refusal(&self) -> Option<Error> {
+        let wanted = Some(self.state.lock().wanted);
+        let was_tried = || self.state.lock().settled >= wanted;
+        let _ = timeout(PATIENCE, until(&self.changed, was_tried)).await;
         self.state.lock().refusal.clone()
     }
 
