@@ -4,12 +4,17 @@
 mod child;
 #[cfg(feature = "http")]
 pub(crate) mod http;
+#[cfg(feature = "http-client")]
+pub(crate) mod http_client;
 mod io;
 mod lines;
 #[cfg(feature = "client")]
 mod pipe;
 mod platform;
-mod run;
+pub(crate) mod run;
 mod stdio;
 #[cfg(any(feature = "auth", feature = "http-client"))]
 mod web;
+
+#[cfg(fuzzing)]
+pub(crate) use lines::{Line, Lines};
