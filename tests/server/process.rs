@@ -100,6 +100,28 @@ async fn request_in_the_same_write_as_a_computing_one_is_answered() {
     exit(child).await;
 }
 
+/// The thread that was stuck in its write comes back while its successor is amid a read's lines.
+#[tokio::test]
+async fn no_request_is_left_unread_when_a_stalled_client_reads_again() {
+    let (mut peer, child) = start(&mut command(), LEGACY).await;
+    for _ in 0..20 {
+        let larger_than_a_pipe = "x".repeat(100_000);
+        peer.send(&json!({"jsonrpc": "2.0", "id": larger_than_a_pipe, "method": "ping"})).await;
+        tokio::time::sleep(Duration::from_millis(30)).await;
+        let nap = json!({"name": "nap", "arguments": {"ms": 0}});
+        let calls: String =
+            (0..400).map(|_| format!("{}\n", peer.build("tools/call", nap.clone()))).collect();
+        peer.send_raw(calls).await;
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        let mut unanswered = 401;
+        while unanswered > 0 {
+            unanswered -= usize::from(peer.next().await.get("result").is_some());
+        }
+    }
+    peer.close().await;
+    exit(child).await;
+}
+
 #[tokio::test]
 async fn slow_call_piped_in_is_answered_and_the_exit_is_clean() {
     for revision in ERAS {

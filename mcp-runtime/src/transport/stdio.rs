@@ -26,7 +26,7 @@ const MOST_READERS: usize = 64;
 
 struct Stdio {
     stream: Stream,
-    /// Whoever takes the input from here is the reader.
+    /// The reader takes the input back from here, unless the watchdog was first.
     set_down: Mutex<Option<Box<Input>>>,
     output: Mutex<Output>,
     readers: AtomicUsize,
@@ -36,6 +36,8 @@ struct Stdio {
 struct Input {
     file: File,
     lines: Lines,
+    /// How often the watchdog has given it to a new thread.
+    handovers: u64,
 }
 
 struct Output {
@@ -64,7 +66,7 @@ impl Server {
 impl Stdio {
     fn start(stream: Stream) -> io::Result<Arc<Self>> {
         let (input, output) = platform::take_standard_streams()?;
-        let input = Box::new(Input { file: input, lines: stream.lines() });
+        let input = Box::new(Input { file: input, lines: stream.lines(), handovers: 0 });
         let output = Mutex::new(Output { file: output, batch: Vec::new() });
         let (set_down, readers, watchdog) = Default::default();
         let this = Arc::new(Self { stream, set_down, output, readers, watchdog });
@@ -91,7 +93,8 @@ impl Stdio {
     }
 
     fn relieve(self: &Arc<Self>) {
-        let Some(input) = self.set_down.lock().take() else { return };
+        let Some(mut input) = self.set_down.lock().take() else { return };
+        input.handovers += 1;
         self.end_turn();
         if let Err(error) = self.start_reader(input) {
             self.stream.end_input(Err(error));
@@ -153,9 +156,12 @@ impl Stdio {
         input: Box<Input>,
         work: impl FnOnce() -> T,
     ) -> Option<Box<Input>> {
+        let handovers = input.handovers;
         *self.set_down.lock() = Some(input);
         work();
-        self.set_down.lock().take()
+        // A thread that was relieved must leave what its successor has set down. It would carry on
+        // from its own place in the loop, and wait for more input with lines still unread.
+        self.set_down.lock().take_if(|input| input.handovers == handovers)
     }
 
     fn start_job(&self, mut job: Job) {
