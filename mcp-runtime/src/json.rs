@@ -109,12 +109,61 @@ pub(crate) fn write(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
     serde_json::to_writer(out, value).expect("strings, numbers and JSON values always serialize");
 }
 
+/// Appends a string as [`write`] does. A result is mostly one long string, and this looks
+/// for bytes to escape a word at a time, where serde_json looks at each.
+pub(crate) fn write_text(out: &mut Vec<u8>, text: &str) {
+    let mut rest = text.as_bytes();
+    out.reserve(rest.len() + 2);
+    out.push(b'"');
+    loop {
+        let (plain, tail) = rest.split_at(plain_length(rest));
+        out.extend_from_slice(plain);
+        let [special, tail @ ..] = tail else { return out.push(b'"') };
+        match special {
+            b'"' | b'\\' => out.extend_from_slice(&[b'\\', *special]),
+            b'\n' => out.extend_from_slice(br"\n"),
+            b'\r' => out.extend_from_slice(br"\r"),
+            b'\t' => out.extend_from_slice(br"\t"),
+            0x08 => out.extend_from_slice(br"\b"),
+            0x0c => out.extend_from_slice(br"\f"),
+            _ => {
+                let hex = |digit: u8| b"0123456789abcdef"[usize::from(digit)];
+                out.extend_from_slice(br"\u00");
+                out.extend_from_slice(&[hex(special >> 4), hex(special & 15)]);
+            }
+        }
+        rest = tail;
+    }
+}
+
+/// How many bytes at the start need no escape.
+fn plain_length(bytes: &[u8]) -> usize {
+    let each = |byte| u64::from_le_bytes([byte; 8]);
+    // The top bit marks the first byte that is below the limit, and none before it.
+    let below = |word: u64, limit| word.wrapping_sub(each(limit)) & !word & each(0x80);
+    let (words, tail) = bytes.as_chunks();
+    for (index, word) in words.iter().map(|word| u64::from_le_bytes(*word)).enumerate() {
+        let marks = below(word, b' ') | below(word ^ each(b'"'), 1) | below(word ^ each(b'\\'), 1);
+        if marks != 0 {
+            return index * 8 + marks.trailing_zeros() as usize / 8;
+        }
+    }
+    words.len() * 8 + tail.iter().take_while(|byte| !matches!(byte, ..b' ' | b'"' | b'\\')).count()
+}
+
 /// The members of a `json!({..})`, or none if it is no object.
 pub(crate) fn object(value: Value) -> Object {
     match value {
         Value::Object(object) => object,
         _ => Object::new(),
     }
+}
+
+/// An object of these members. `collect` would sort them first, with 10 KB of code at each use.
+pub(crate) fn object_of<K: Into<String>>(members: impl IntoIterator<Item = (K, Value)>) -> Object {
+    let mut object = Object::new();
+    object.extend(members.into_iter().map(|(key, value)| (key.into(), value)));
+    object
 }
 
 /// The object under a key, made if need be.
@@ -137,5 +186,23 @@ pub(crate) fn excerpt(text: &str) -> Cow<'_, str> {
     match text.char_indices().nth(LONGEST) {
         Some((end, _)) => format!("{}…", &text[..end]).into(),
         None => text.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn text_is_written_as_serde_json_writes_it() {
+        let characters = || ('\0'..='\u{ff}').chain(['€', '🌊']);
+        for (first, second) in characters().flat_map(|c| ['!', '#', ']', '\n', 'é'].map(|d| (c, d)))
+        {
+            for place in 0..18 {
+                let text =
+                    format!("{}{first}{second}{}", "a".repeat(place), "z".repeat(17 - place));
+                let mut out = Vec::new();
+                super::write_text(&mut out, &text);
+                assert_eq!(out, serde_json::to_vec(&text).unwrap(), "{text:?}");
+            }
+        }
     }
 }

@@ -7,6 +7,7 @@ use std::task::Poll;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::Notify;
+use tokio::task::JoinHandle;
 
 pub(crate) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
@@ -81,6 +82,14 @@ pub(crate) async fn race<T>(work: impl Future<Output = T>, interruption: impl Fu
     .await
 }
 
+/// Starts a task. It is boxed, because tokio's code for tasks is compiled anew for each type.
+pub(crate) fn spawn_on(
+    runtime: &Handle,
+    task: impl Future<Output = ()> + Send + 'static,
+) -> JoinHandle<()> {
+    runtime.spawn(Box::pin(task) as BoxFuture<()>)
+}
+
 /// Lets another worker run the task that was just woken or spawned here.
 ///
 /// tokio keeps that task in a slot that only this worker runs, which is never while a handler
@@ -90,6 +99,6 @@ pub(crate) fn share_worker() {
         && let Ok(runtime) = Handle::try_current()
         && runtime.runtime_flavor() == RuntimeFlavor::MultiThread
     {
-        runtime.spawn(async {});
+        spawn_on(&runtime, async {});
     }
 }

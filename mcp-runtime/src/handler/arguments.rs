@@ -131,8 +131,7 @@ impl<'a> Arguments<'a> {
                     _ => source.claims(key),
                 };
                 let wanted = self.members.iter_mut().filter(|(key, _)| is_wanted(key));
-                let fields: Object =
-                    wanted.map(|(key, value)| (key.clone(), value.take())).collect();
+                let fields = json::object_of(wanted.map(|(key, value)| (key, value.take())));
                 // A flattened `Option` is `None` when the call has none of its fields.
                 if fields.is_empty() && decode(Value::Null).is_ok() {
                     return;

@@ -5,7 +5,7 @@ use regex_lite::Regex;
 use serde_json::Value;
 
 use crate::Error;
-use crate::json::{self, Object};
+use crate::json;
 
 /// Every template is tried on a URI, so its length bounds the work that one request can ask for.
 const LONGEST_URI: usize = 16 * 1024;
@@ -54,7 +54,7 @@ impl Template {
                 json::excerpt(uri),
             ))),
         });
-        Some(members.collect::<Result<Object, _>>().map(Value::Object))
+        Some(members.collect::<Result<Vec<_>, _>>().map(|members| json::object_of(members).into()))
     }
 }
 

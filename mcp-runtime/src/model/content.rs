@@ -180,7 +180,7 @@ impl Content {
     pub(crate) fn into_object(self) -> Object {
         match self.0 {
             Block::PlainText(text) => {
-                Object::from_iter([("type".into(), "text".into()), ("text".into(), text.into())])
+                json::object_of([("type", "text".into()), ("text", text.into())])
             }
             Block::Other(block) => block,
         }
@@ -242,7 +242,7 @@ impl ResourceContents {
     }
 
     fn new(uri: String, member: &str, body: String) -> Self {
-        Self(Object::from_iter([("uri".into(), uri.into()), (member.into(), body.into())]))
+        Self(json::object_of([("uri", uri.into()), (member, body.into())]))
     }
 
     /// Sets its media type.

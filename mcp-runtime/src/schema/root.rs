@@ -152,7 +152,7 @@ impl InputBuilder {
     }
 
     pub fn finish(mut self) -> Result<Input, String> {
-        let properties: Object = self.arguments.iter().cloned().collect();
+        let properties = json::object_of(self.arguments.iter().cloned());
         let mut root = json!({ "type": "object", "properties": properties });
         if !self.required.is_empty() {
             root["required"] = self.required.clone().into();

@@ -6,6 +6,7 @@ use http::request::Parts;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 
+use super::body::{EVENTS, JSON};
 use super::refusal::Refusal;
 use super::settings::HttpSettings;
 use super::{HttpBody, Response};
@@ -94,6 +95,13 @@ pub(super) fn share_with(origin: HeaderValue, response: &mut Response) {
 
 /// Whether `Accept` takes a media type. Its most specific range decides, and no header takes all.
 pub(super) fn accepts(headers: &HeaderMap, media_type: &str) -> bool {
+    // What the protocol tells every client to send needs no parsing.
+    let mut values = headers.get_all(header::ACCEPT).into_iter();
+    if values.next().is_some_and(|value| value == "application/json, text/event-stream")
+        && values.next().is_none()
+    {
+        return [JSON, EVENTS].contains(&media_type);
+    }
     let ranges =
         headers.get_all(header::ACCEPT).into_iter().flat_map(|value| text(value).split(','));
     let matching = ranges.filter_map(|range| {
