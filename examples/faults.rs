@@ -1,12 +1,22 @@
-//! A stdio server whose tools misbehave in the ways that break other servers.
+//! A server whose tools misbehave in the ways that break other servers, and a client to set
+//! against servers that do.
 //!
 //! The tests run it as a real process. It is also handy for seeing how a host copes.
+//!
+//! ```text
+//! faults                   serves on stdio
+//! faults --http ADDR       serves on HTTP
+//! faults --client TARGET   calls each tool named on stdin; TARGET is a URL, or a command and its arguments
+//! faults --relay ADDR      joins stdin and stdout to a socket
+//! ```
 
 use std::io::{Read, Write};
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-use mcp::Context;
+use mcp::{Client, Context};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 /// Print to standard output, where the protocol runs.
 #[mcp::tool]
@@ -77,14 +87,96 @@ async fn complain(ctx: Context) {
     ctx.warning("a loud complaint").await;
 }
 
-fn main() -> ExitCode {
-    if std::env::args().any(|argument| argument == "--child") {
-        println!("noise from a child, which read {:?} bytes", read_input().ok());
-        return ExitCode::SUCCESS;
+/// Return the text.
+#[mcp::tool]
+async fn echo(text: String) -> String {
+    text
+}
+
+/// Count the items of all the lists.
+#[mcp::tool]
+async fn count(lists: Vec<Vec<Value>>) -> usize {
+    lists.iter().map(Vec::len).sum()
+}
+
+/// Send logs of 2 KiB each, with or without waiting for room, then a warning. Then make a file.
+#[mcp::tool]
+async fn flood(
+    logs: usize,
+    waits: bool,
+    done_file: &std::path::Path,
+    ctx: Context,
+) -> mcp::Result<()> {
+    let text = "x".repeat(2048);
+    for _ in 0..logs {
+        let delivery = ctx.info(&text);
+        if waits {
+            delivery.await;
+        }
     }
-    mcp::Server::new("faults", "1.0.0")
-        .tools(mcp::tools![print_noise, read_input, run_child, compute, nap])
-        .tools(mcp::tools![block, block_runtime, explode, complain])
-        .drain_period(Duration::from_secs(2))
-        .run()
+    ctx.warning("the flood is over");
+    Ok(std::fs::write(done_file, "")?)
+}
+
+/// Prints one line for each line of stdin, which names a tool or is `list`.
+#[tokio::main]
+async fn run_client(target: &str, arguments: &[String]) -> mcp::Result<()> {
+    // A callback that is slower than the server makes its logs pile up.
+    let builder = Client::builder().on_log(|_| std::thread::sleep(Duration::from_micros(100)));
+    let builder = builder.idle_timeout(Duration::from_secs(300));
+    let client = if target.starts_with("http://") {
+        builder.connect_http(target).await?
+    } else {
+        let mut command = Command::new(target);
+        command.args(arguments);
+        builder.connect_stdio(command).await?
+    };
+    let mut orders = BufReader::new(tokio::io::stdin()).lines();
+    while let Some(order) = orders.next_line().await? {
+        let outcome = match order.as_str() {
+            "list" => client.list_tools().await.map(|tools| tools.len().to_string()),
+            tool => client.call(tool, json!({})).await.map(|output| output.text()),
+        };
+        match outcome {
+            Ok(text) => println!("ok {text}"),
+            Err(error) => println!("{:?} {:?}", error.kind(), error.to_string()),
+        }
+    }
+    client.close().await;
+    Ok(())
+}
+
+/// Joins the standard streams to a socket, so that whoever listens there plays a child process.
+fn relay(address: &str) -> std::io::Result<()> {
+    let mut socket = std::net::TcpStream::connect(address)?;
+    socket.set_nodelay(true)?;
+    let mut upstream = socket.try_clone()?;
+    std::thread::spawn(move || {
+        let _ = std::io::copy(&mut std::io::stdin(), &mut upstream);
+        upstream.shutdown(std::net::Shutdown::Both)
+    });
+    let (mut chunk, mut stdout) = (vec![0; 64 << 10], std::io::stdout());
+    while let count @ 1.. = socket.read(&mut chunk)? {
+        stdout.write_all(&chunk[..count])?;
+        stdout.flush()?;
+    }
+    Ok(())
+}
+
+fn main() -> mcp::Result<ExitCode> {
+    match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
+        [flag] if flag == "--child" => {
+            println!("noise from a child, which read {:?} bytes", read_input().ok());
+        }
+        [flag, target, arguments @ ..] if flag == "--client" => run_client(target, arguments)?,
+        [flag, address] if flag == "--relay" => relay(address)?,
+        _ => {
+            let server = mcp::Server::new("faults", "1.0.0")
+                .tools(mcp::tools![print_noise, read_input, run_child, compute, nap])
+                .tools(mcp::tools![block, block_runtime, explode, complain, echo, count, flood])
+                .drain_period(Duration::from_secs(2));
+            return Ok(server.run_cli());
+        }
+    }
+    Ok(ExitCode::SUCCESS)
 }

@@ -33,6 +33,9 @@ mod authentication {}
 #[doc = include_str!("../docs/questions.md")]
 mod questions {}
 
+#[doc = include_str!("../docs/deployment.md")]
+mod deployment {}
+
 #[doc = include_str!("../docs/tasks.md")]
 mod tasks {}
 

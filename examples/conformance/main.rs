@@ -9,8 +9,7 @@ mod forms;
 mod prompts;
 mod questions;
 mod resources;
-#[path = "../support/serving.rs"]
-mod serving;
+mod tasks;
 mod tools;
 
 use std::process::ExitCode;
@@ -19,12 +18,13 @@ use std::process::ExitCode;
 const IMAGE: &[u8] = include_bytes!("pixel.png");
 
 fn main() -> ExitCode {
-    let server = mcp::Server::new("conformance", "1.0.0")
+    mcp::Server::new("conformance", "1.0.0")
         .tools(tools::all())
         .tools(changes::all())
         .tools(forms::all())
         .tools(questions::all())
+        .tools(tasks::all())
         .prompts(prompts::all())
-        .resources(resources::all());
-    serving::run(server, std::env::args_os().skip(1))
+        .resources(resources::all())
+        .run_cli()
 }

@@ -8,15 +8,13 @@
 //! | `count_words` | none, because it is quick |
 //! | `save_document` | a write that cancellation cannot cut short |
 //!
-//! It serves stdio, or HTTP with `--http ADDR`.
+//! It serves stdio, or HTTP with `--http ADDR`. `call TOOL key=value` tries a tool at the terminal.
 //!
 //! It reads whatever its user may read. The `notes` example shows how to stay inside one folder.
 
 mod duplicates;
 mod files;
 mod searching;
-#[path = "../support/serving.rs"]
-mod serving;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -117,5 +115,5 @@ fn main() -> ExitCode {
             count_words,
             save_document,
         ]);
-    serving::run(server, std::env::args_os().skip(1))
+    server.run_cli()
 }

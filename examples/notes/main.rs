@@ -7,8 +7,6 @@
 mod folder;
 mod notebook;
 mod searches;
-#[path = "../support/serving.rs"]
-mod serving;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -61,11 +59,11 @@ fn server(path: &Path) -> mcp::Result<Server> {
 fn main() -> ExitCode {
     let mut args = std::env::args_os().skip(1);
     let Some(path) = args.next() else {
-        eprintln!("usage: notes FOLDER [--http ADDR]");
+        eprintln!("usage: notes FOLDER [--http ADDR | SUBCOMMAND]");
         return ExitCode::from(2);
     };
     match server(path.as_ref()) {
-        Ok(server) => serving::run(server, args),
+        Ok(server) => server.run_cli_from(args),
         Err(error) => {
             eprintln!("Cannot keep notes in {}: {error}", path.display());
             ExitCode::FAILURE

@@ -25,8 +25,12 @@ fn resident_kib(server: &Child) -> mcp::Result<u64> {
 }
 
 fn soak(requests: u64, leaks: bool) -> mcp::Result<()> {
+    // glibc gives threads up to eight heaps per core, and each keeps its own high-water mark. They
+    // fill so slowly that it would look like a leak.
+    let heaps = std::env::var_os("MALLOC_ARENA_MAX").unwrap_or_else(|| "1".into());
     let mut server = Command::new(std::env::current_exe()?)
         .arg("--serve")
+        .env("MALLOC_ARENA_MAX", heaps)
         .env("RUST_BACKTRACE", "0")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())

@@ -13,6 +13,9 @@ pub type Key = (&'static str, &'static str);
 
 pub const CRATE: Key = ("crate", "crate = path::to::mcp");
 
+/// The one key whose value goes in parentheses.
+pub const TASK: Key = ("task", "task`, `task(required)` or `task(deferred)");
+
 /// An option, with the key that errors about it underline.
 pub struct Keyed<T> {
     pub key: Ident,
@@ -70,7 +73,9 @@ impl Settings {
             self.mentioned.push(name);
             return self.settings.push(Setting { key, example, value });
         }
-        let advice = if let Some(name) = closest(&key.to_string(), keys) {
+        let advice = if key == TASK.0 {
+            "only a tool can run as a task".into()
+        } else if let Some(name) = closest(&key.to_string(), keys) {
             self.mentioned.push(name);
             format!("did you mean `{name}`?")
         } else {
@@ -131,6 +136,9 @@ fn setting(input: ParseStream<'_>, keys: &[Key]) -> syn::Result<(Ident, Option<E
         Ident::parse_any(input).map_err(|_| input.error("expected `key` or `key = value`"))?;
     if input.is_empty() || input.peek(Token![,]) || input.peek(Ident::peek_any) {
         return Ok((key, None));
+    }
+    if key == TASK.0 && input.peek(token::Paren) {
+        return Ok((key, Some(input.parse()?)));
     }
     if !input.peek(Token![=]) {
         let example =
@@ -197,6 +205,17 @@ pub fn flag(value: Option<&Expr>) -> Option<bool> {
         None => Some(true),
         Some(Some(Lit::Bool(flag))) => Some(flag.value),
         Some(_) => None,
+    }
+}
+
+/// `task`, `task(required)` or `task(deferred)`.
+pub fn task_mode(value: Option<&Expr>) -> Option<&'static str> {
+    let Some(value) = value else { return Some("Optional") };
+    let Expr::Paren(inner) = value else { return None };
+    match path(Some(ungroup(&inner.expr)))?.get_ident()?.to_string().as_str() {
+        "required" => Some("Required"),
+        "deferred" => Some("Deferred"),
+        _ => None,
     }
 }
 

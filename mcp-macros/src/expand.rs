@@ -86,7 +86,12 @@ fn options(handler: &Handler) -> TokenStream {
         let lister = helper(&list.value, &quote!(__asked));
         quote!(lister(#lister))
     }));
-    quote!(#(__draft.#calls;)*)
+    let task = handler.task.iter().map(|Keyed { key, value }| {
+ let mode = format_ident!("{value}");
+ let refusal = quote_spanned!(key.span()=> ::core::compile_error!("`task` needs the `tasks` feature of `mcp-runtime`; turn it on in Cargo.toml"));
+ quote!(__mcp::mark_task!(__draft, __mcp::TaskMode::#mode, #refusal);)
+});
+    quote!(#(__draft.#calls;)* #(#task)*)
 }
 
 /// A closure that calls the function which `complete` or `list` names.

@@ -37,6 +37,7 @@ use model::Kind;
 /// | `timeout = "60s"` | Ends a longer call with an `isError` result. |
 /// | `strict` | Refuses unknown arguments. `destructive` implies it, unless `strict = false`. |
 /// | `scopes = [".."]` | The OAuth scopes that a caller needs over HTTP. |
+/// | `task` | Runs as a task for clients that take tasks (feature `tasks`). `task(required)` refuses the others, and `task(deferred)` waits for `Context::start_task`. |
 /// | `crate = path` | The runtime crate, if it is renamed or re-exported. |
 ///
 /// | parameter | meaning |

@@ -32,6 +32,7 @@ const TOOL_KEYS: &[Key] = &[
     ("idempotent", "idempotent = true"),
     ("open_world", "open_world = true"),
     ("strict", "strict = true"),
+    attr::TASK,
 ];
 
 const RESOURCE_KEYS: &[Key] = &[
@@ -100,6 +101,8 @@ pub struct Handler {
     pub meta: Option<Expr>,
     pub hints: Vec<(&'static str, Keyed<bool>)>,
     pub strict: Option<bool>,
+    /// The name of the runtime's `TaskMode`.
+    pub task: Option<Keyed<&'static str>>,
     /// In milliseconds, like `ttl`.
     pub timeout: Option<Keyed<u64>>,
     pub scopes: Vec<Expr>,
@@ -220,6 +223,7 @@ impl Handler {
             meta: value(settings.take("meta", attr::object, errors)),
             hints,
             strict: value(settings.take("strict", attr::flag, errors)),
+            task: settings.take("task", attr::task_mode, errors),
             timeout,
             scopes: value(settings.take("scopes", attr::texts, errors)).unwrap_or_default(),
             ttl,

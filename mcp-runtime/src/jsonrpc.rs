@@ -113,7 +113,7 @@ impl Params<'_> {
     }
 
     pub fn into_object(self) -> Object {
-        let mut object: Object = self.members.into_iter().map(|(k, v)| (k.into(), v)).collect();
+        let mut object = json::object_of(self.members);
         for (key, raw) in self.meta {
             if let Ok(value) = json::parse(raw.get()) {
                 json::object_at(&mut object, "_meta").insert(key.into(), value);
@@ -328,12 +328,18 @@ impl<'de> FromMembers<'de> for Outline {
     ) -> Result<(), A::Error> {
         self.answers |= key == "result" || key == "error";
         match &*key {
-            "id" => self.id = Some(map.next_value::<Foreign>()?.0),
-            "method" => self.method = Some(map.next_value::<Foreign>()?.0),
+            "id" => self.id = Some(scalar(map.next_value()?)),
+            "method" => self.method = Some(scalar(map.next_value()?)),
             _ => drop(map.next_value::<IgnoredAny>()?),
         }
         Ok(())
     }
+}
+
+/// A list or an object counts as `null`, since it may be what made the message too large to parse.
+fn scalar(raw: &RawValue) -> Value {
+    let text = Some(raw.get()).filter(|text| !text.starts_with(['[', '{']));
+    text.and_then(|text| json::parse(text).ok()).unwrap_or_default()
 }
 
 /// The request that an unreadable response answers, if that much can be made out.

@@ -22,6 +22,7 @@
 
 // Each group of modules imports only from the groups above it.
 mod error;
+mod footprint;
 mod json;
 mod jsonrpc;
 mod model;
@@ -63,6 +64,8 @@ pub use call::{
 pub use cli::run_binary as __run_binary;
 #[cfg(all(feature = "client", feature = "elicit"))]
 pub use client::Elicitation;
+#[cfg(all(feature = "client", feature = "tasks"))]
+pub use client::Started;
 pub use error::{Error, ErrorKind};
 pub use handler::{Completion, Outcome, Prompt, Resource, Service, Tool};
 pub use jsonrpc::RequestId;
@@ -74,6 +77,8 @@ pub use model::{
 pub use server::{Call, Next, Server, ServerHandle};
 #[cfg(feature = "http")]
 pub use transport::http::{HttpBody, HttpService};
+#[cfg(feature = "http-client")]
+pub use transport::http_client::TokenRequest;
 #[cfg(feature = "auth")]
 pub use {call::Caller, transport::http::Auth};
 #[cfg(feature = "elicit")]
@@ -86,5 +91,3 @@ pub use {
     client::{Cache, Change, Client, ClientBuilder, Log, Operation, Progress, Request},
     model::{PromptInfo, PromptOutput, ResourceTemplateInfo, ToolInfo},
 };
-#[cfg(feature = "http-client")]
-pub use transport::http_client::TokenRequest;

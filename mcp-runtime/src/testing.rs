@@ -47,7 +47,7 @@ impl Tester {
     /// # Panics
     /// If the server's set-up is wrong.
     pub async fn new(server: Server) -> Self {
-        Self::with(Client::builder(), server).await
+        Self::with(plain_builder(), server).await
     }
 
     /// Connects at this revision.
@@ -55,11 +55,11 @@ impl Tester {
     /// # Panics
     /// If the server's set-up is wrong.
     pub async fn at(revision: Revision, server: Server) -> Self {
-        Self::with(Client::builder().revision(revision), server).await
+        Self::with(plain_builder().revision(revision), server).await
     }
 
     /// Connects a client of your own making, such as one that answers questions. If it has a log
-    /// callback, it keeps its log level.
+    /// callback, it keeps its log level. Unlike the others, it lets a tool run as a task.
     ///
     /// # Panics
     /// If the server's set-up is wrong.
@@ -91,6 +91,14 @@ impl Tester {
     pub fn client(&self) -> &Client {
         &self.client
     }
+}
+
+/// A task would keep its logs and progress out of the transcript.
+fn plain_builder() -> ClientBuilder {
+    let builder = Client::builder();
+    #[cfg(feature = "tasks")]
+    let builder = builder.without_tasks();
+    builder
 }
 
 /// Something that came before a call's result.

@@ -1,6 +1,8 @@
 //! The examples, each run as a process and driven over its standard streams.
 
 mod documents;
+#[path = "../support/executables.rs"]
+mod executables;
 mod notes;
 #[path = "../support/mod.rs"]
 mod support;
@@ -11,26 +13,12 @@ use std::process::Stdio;
 use std::sync::LazyLock;
 
 use mcp::Revision;
-use serde_json::Value;
 use support::Peer;
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-/// Each example's executable. `cargo test --test examples` alone would leave them stale.
-static EXECUTABLES: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
-    let build = std::process::Command::new(env!("CARGO"))
-        .args(["build", "--message-format=json-render-diagnostics"])
-        .args(["--example=documents", "--example=notes"])
-        .current_dir(env!("CARGO_MANIFEST_DIR"))
-        .output()
-        .unwrap();
-    assert!(build.status.success(), "{}", String::from_utf8_lossy(&build.stderr));
-    let messages = serde_json::Deserializer::from_slice(&build.stdout).into_iter::<Value>();
-    let executable = |message: Value| {
-        Some((message["target"]["name"].as_str()?.into(), message["executable"].as_str()?.into()))
-    };
-    messages.map(Result::unwrap).filter_map(executable).collect()
-});
+static EXECUTABLES: LazyLock<HashMap<String, String>> =
+    LazyLock::new(|| executables::build(["--example=documents", "--example=notes"]));
 
 /// Starts an example and greets it, asking for logs from `info` up.
 async fn start(example: &str, args: &[&Path], revision: Revision) -> (Peer, Child) {

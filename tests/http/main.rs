@@ -15,4 +15,6 @@ mod limits;
 mod messages;
 mod sessions;
 mod shutdown;
+mod silent_redis;
+mod stateless;
 mod streams;

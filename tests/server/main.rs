@@ -1,5 +1,7 @@
 //! Black-box tests of a stdio server: what a client sees on the wire, and nothing else.
 
+#[path = "../support/executables.rs"]
+mod executables;
 #[path = "../support/mod.rs"]
 mod support;
 

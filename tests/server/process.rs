@@ -10,18 +10,8 @@ use tokio::process::{Child, Command};
 
 use crate::support::{ERAS, LEGACY, MODERN, Peer, assert_mentions};
 
-/// Built here, since `cargo test --test server` builds no examples.
-static FAULTS: LazyLock<String> = LazyLock::new(|| {
-    let build = std::process::Command::new(env!("CARGO"))
-        .args(["build", "--example=faults", "--message-format=json-render-diagnostics"])
-        .current_dir(env!("CARGO_MANIFEST_DIR"))
-        .output()
-        .unwrap();
-    assert!(build.status.success(), "{}", String::from_utf8_lossy(&build.stderr));
-    let messages = serde_json::Deserializer::from_slice(&build.stdout).into_iter::<Value>();
-    let executable = |message: Value| message["executable"].as_str().map(String::from);
-    messages.map(Result::unwrap).find_map(executable).unwrap()
-});
+static FAULTS: LazyLock<String> =
+    LazyLock::new(|| crate::executables::build(["--example=faults"])["faults"].clone());
 
 fn command() -> Command {
     let mut command = Command::new(&*FAULTS);

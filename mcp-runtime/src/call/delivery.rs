@@ -55,6 +55,9 @@ impl Exchange {
                     let (exchange, message) = (self.clone(), out.clone());
                     Delivery(Some(Box::new(Held { exchange, method, message, urgency, outcome })))
                 }
+                // The logs of a task are meant for `tracing` alone.
+                #[cfg(feature = "tasks")]
+                Err(_) if method == notice::LOG && self.is_task() => Delivery::DONE,
                 Err(reason) => {
                     self.env().shared.drops.outbound(method, reason);
                     Delivery::DONE

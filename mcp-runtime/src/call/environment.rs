@@ -96,7 +96,7 @@ impl Environment {
     /// Starts a task from any thread, even from a handler that goes on to compute.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         if let Some(runtime) = &self.runtime {
-            runtime.spawn(task);
+            super::spawn_on(runtime, task);
             super::share_worker();
         }
     }

@@ -34,14 +34,18 @@ pub(crate) struct Exchange {
     pub(super) is_being_polled: AtomicBool,
     #[cfg(feature = "elicit")]
     pub(super) questions: super::questions::Questions,
+    #[cfg(feature = "tasks")]
+    pub(super) task: super::task::Slot,
 }
 
 #[derive(Default)]
 pub(super) struct Path {
     /// Gone once the request has been answered or cancelled.
-    responder: Option<Responder>,
+    pub responder: Option<Responder>,
+    /// The request was answered with a task, which takes what the handler still has to say.
+    pub is_task: bool,
     /// The outcome is decided, and only the response may still be sent.
-    concluded: bool,
+    pub concluded: bool,
     /// The handler is being stopped, and whoever stops it will answer.
     pub interrupted: bool,
     pub meter: Option<Box<Meter>>,
@@ -56,7 +60,7 @@ pub(super) struct Path {
 
 impl Path {
     pub fn is_open(&self) -> bool {
-        self.outbox().is_some()
+        !self.concluded && (self.responder.is_some() || self.is_task)
     }
 
     fn outbox(&self) -> Option<&Arc<Outbox>> {
@@ -64,10 +68,11 @@ impl Path {
     }
 
     pub fn push(&self, message: &[u8], urgency: Urgency) -> Result<(), DropReason> {
-        self.outbox()
-            .ok_or(DropReason::RequestEnded)?
-            .push(message, urgency)
-            .map_err(DropReason::from)
+        match self.outbox() {
+            Some(outbox) => Ok(outbox.push(message, urgency)?),
+            None if self.is_open() => Err(DropReason::NoStream),
+            None => Err(DropReason::RequestEnded),
+        }
     }
 }
 
@@ -98,6 +103,8 @@ impl Drop for Working {
         drop(path);
         if is_abandoned {
             self.0.cancel();
+            #[cfg(feature = "tasks")]
+            self.0.abandon_task();
         }
         self.0.env().working.leave();
     }
@@ -117,6 +124,8 @@ impl Exchange {
             is_being_polled: AtomicBool::new(false),
             #[cfg(feature = "elicit")]
             questions: Default::default(),
+            #[cfg(feature = "tasks")]
+            task: Default::default(),
         }
     }
 
@@ -230,7 +239,9 @@ impl Exchange {
         #[cfg(feature = "elicit")]
         self.end_questions();
         let mut path = self.path.lock();
-        path.outbox()?;
+        if !path.is_open() {
+            return None;
+        }
         self.flush_progress(&mut path, Urgency::Essential);
         if path.lost_logs > 0 {
             self.admit_losses(&mut path);
@@ -250,7 +261,16 @@ impl Exchange {
 
     /// Sends the response at once, unless one was sent or the request was cancelled.
     fn respond(&self, reply: Result<Reply, Error>) {
-        let Some(responder) = self.close_path() else { return };
+        match self.close_path() {
+            Some(responder) => self.send_response(responder, reply),
+            #[cfg(feature = "tasks")]
+            None => self.settle_task(reply),
+            #[cfg(not(feature = "tasks"))]
+            None => {}
+        }
+    }
+
+    pub(super) fn send_response(&self, responder: Responder, reply: Result<Reply, Error>) {
         let revision = self.terms.revision;
         match reply {
             Ok(mut reply) => with_buffer(|out| {
@@ -262,7 +282,7 @@ impl Exchange {
         }
     }
 
-    fn mask_failure(&self, reply: &mut Reply) {
+    pub(super) fn mask_failure(&self, reply: &mut Reply) {
         if let Reply::Tool(output) = reply
             && output.is_error
         {
@@ -274,7 +294,7 @@ impl Exchange {
         }
     }
 
-    fn mask_error(&self, mut error: Error) -> Error {
+    pub(super) fn mask_error(&self, mut error: Error) -> Error {
         if let Some(mut data) = error.data().cloned() {
             self.mask().value(&mut data);
             error = error.with_data(data);
@@ -291,7 +311,7 @@ impl Exchange {
         Some(responder)
     }
 
-    /// Stops the handler. Nothing more is sent, and no response.
+    /// Stops the handler. Nothing more is sent, and no response. A task is out of its reach.
     pub fn cancel(&self) {
         if self.close_path().is_some() {
             self.stop();

@@ -22,6 +22,8 @@ mod serial;
 mod session;
 mod signal;
 mod state;
+#[cfg(feature = "tasks")]
+pub(crate) mod task;
 
 #[cfg(feature = "auth")]
 pub use caller::Caller;
@@ -35,9 +37,9 @@ pub(crate) use exchange::{Exchange, Working};
 pub use forward::TracingLayer;
 pub(crate) use forward::attach;
 pub(crate) use log::{loggable, trace_value};
-pub(crate) use origin::Origin;
 #[cfg(feature = "http")]
 pub(crate) use origin::HttpRequest;
+pub(crate) use origin::Origin;
 #[cfg(feature = "auth")]
 pub(crate) use origin::bearer_token;
 pub(crate) use outbox::{Outbox, Refused, Responder, Urgency, with_buffer};
@@ -45,5 +47,7 @@ pub use progress::{Amount, Total, Track};
 pub(crate) use receivers::Receivers;
 pub(crate) use serial::Serial;
 pub(crate) use session::Session;
-pub(crate) use signal::{BoxFuture, Flag, race, share_worker, until};
+#[cfg(feature = "tasks")]
+pub(crate) use signal::Gauge;
+pub(crate) use signal::{BoxFuture, Flag, race, share_worker, spawn_on, until};
 pub use state::State;

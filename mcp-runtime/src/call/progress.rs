@@ -294,6 +294,11 @@ impl Exchange {
 
     /// Returns `false` if the report should be tried again later.
     fn push_progress(&self, path: &Path, report: &Report, urgency: Urgency) -> bool {
+        #[cfg(feature = "tasks")]
+        if path.is_task {
+            self.show_progress(report);
+            return true;
+        }
         let Some(token) = self.terms.progress_token() else { return true };
         with_buffer(|out| {
             let amounts = (report.done, report.total);

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::request::Draft;
-use super::round::Core;
+use super::round::{Core, PARTING_TIME};
 use super::watch::Listeners;
 use super::{Cache, ClientBuilder, Operation, Request};
 use crate::json::{self, Object};
@@ -112,7 +112,7 @@ impl Client {
         }
     }
 
-    async fn request(
+    pub(super) async fn request(
         &self,
         method: Method,
         params: Value,
@@ -149,7 +149,7 @@ impl Client {
         let settings = &core.inbox.settings;
         let (mut items, mut cursors, mut bytes, mut params) =
             (Vec::new(), HashSet::new(), 0, json!({}));
-        let mut may_restart = true;
+        let (mut may_restart, mut memory) = (true, 0);
         loop {
             let mut page =
                 match self.request(Method::List(list), params.take(), Some(topic.clone())).await {
@@ -160,12 +160,14 @@ impl Client {
                             && may_restart =>
                     {
                         core.cache.invalidate(core.server, Some(&topic));
-                        (items, cursors, bytes, may_restart) = Default::default();
+                        (items, cursors, bytes, memory, may_restart) = Default::default();
                         continue;
                     }
                     page => page?,
                 };
-            bytes += page.to_string().len();
+            let text = page.to_string();
+            bytes += text.len();
+            memory += crate::footprint::of(text.as_bytes());
             let found = read::objects(&mut page, list.member())?;
             items.extend(
                 found.into_iter().filter(|item| item.get(key).is_some_and(Value::is_string)),
@@ -181,6 +183,9 @@ impl Client {
                 }
                 true if bytes > settings.max_message_size => {
                     "is over the `max_message_size`".to_owned()
+                }
+                true if memory > crate::footprint::allowance(settings.max_message_size) => {
+                    "holds too many values for the `max_message_size`".to_owned()
                 }
                 true => continue,
             };
@@ -342,6 +347,7 @@ impl Client {
 
     /// Ends the connection for every clone, and waits until a child process is gone.
     pub async fn close(&self) {
+        let _ = tokio::time::timeout(PARTING_TIME, self.core().parting.write()).await;
         self.core().inbox.fail(Error::connection("the client was closed"));
         self.core().link.clone().close().await;
         self.core().inbox.settle_shared().await;

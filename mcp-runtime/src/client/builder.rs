@@ -38,8 +38,9 @@ pub struct ClientBuilder {
     pub(crate) max_message_size: usize,
     pub(crate) max_pages: usize,
     pub(crate) cache: Option<Cache>,
+    /// Settings whose types belong to a transport.
     #[cfg(feature = "http-client")]
-    pub(crate) http: crate::transport::http_client::HttpSettings,
+    pub(crate) transports: http::Extensions,
 }
 
 impl ClientBuilder {
@@ -56,7 +57,7 @@ impl ClientBuilder {
             on_stderr: None,
             receivers: Receivers::default(),
             answerers: HashMap::new(),
-            capabilities: Object::new(),
+            capabilities: crate::wire::client::default_capabilities(),
             idle_timeout: Duration::from_secs(60),
             timeout: Duration::from_secs(600),
             probe_timeout: Duration::from_secs(5),
@@ -64,7 +65,7 @@ impl ClientBuilder {
             max_pages: 1000,
             cache: None,
             #[cfg(feature = "http-client")]
-            http: Default::default(),
+            transports: http::Extensions::new(),
         }
     }
 

@@ -22,6 +22,12 @@ impl Progress {
         Some(Self { done: params["progress"].as_f64()?, total: params["total"].as_f64(), message })
     }
 
+    /// A task has only a status message, so its progress counts the changes of that.
+    #[cfg(feature = "tasks")]
+    pub(super) fn of_task(updates: u32, status: &str) -> Self {
+        Self { done: updates.into(), total: None, message: Some(status.into()) }
+    }
+
     /// How much is done, in the tool's own unit.
     pub fn done(&self) -> f64 {
         self.done
@@ -137,7 +143,7 @@ impl Operation {
         self.id
     }
 
-    /// `tools/call`, `prompts/get` or `resources/read`.
+    /// `tools/call`, `prompts/get`, `resources/read`, or `tasks/get` for a resumed task.
     pub fn method(&self) -> &str {
         self.method
     }

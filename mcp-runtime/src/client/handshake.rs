@@ -34,6 +34,7 @@ impl Client {
         let (handshakes, following, operations, mirrors, last_id, open_questions) =
             Default::default();
         let core = Arc::new(Core {
+            parting: Arc::default(),
             cache: builder.cache.unwrap_or_default(),
             server: link.server().unwrap_or_else(unique_server),
             agreement: RwLock::new(Agreement {
@@ -50,6 +51,7 @@ impl Client {
             mirrors,
             last_id,
             open_questions,
+            room_for_replies: tokio::sync::Semaphore::new(super::round::ROOM_FOR_REPLIES).into(),
         });
         let _ = core.inbox.core.set(Arc::downgrade(&core));
         let client = Self(Arc::new(Owner(core.clone())));

@@ -107,6 +107,9 @@ impl Inbox {
 
     /// `stream_of` is the request on whose response the message came, where the transport tells.
     pub fn receive(self: &Arc<Self>, bytes: &[u8], stream_of: Option<u64>) {
+        if let Err(error) = crate::footprint::check(bytes, self.settings.max_message_size) {
+            return self.unreadable(bytes, &error);
+        }
         match jsonrpc::split_batch(bytes) {
             Some(batch) => {
                 batch.iter().for_each(|raw| self.receive_one(raw.get().as_bytes(), stream_of))

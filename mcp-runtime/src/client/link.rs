@@ -57,6 +57,7 @@ pub(crate) struct Credentials {
     pub context: Digest,
 }
 
+#[cfg_attr(not(feature = "http-client"), expect(dead_code, reason = "only HTTP uses it all"))]
 pub(crate) struct Outgoing {
     /// The whole message, on one line.
     pub body: Vec<u8>,
@@ -71,6 +72,7 @@ pub(crate) struct Outgoing {
     pub mirrors: Arc<[Mirror]>,
 }
 
+#[cfg_attr(not(feature = "http-client"), expect(dead_code, reason = "only HTTP uses it all"))]
 pub(crate) enum LinkError {
     /// The server has forgotten the legacy session, and did not look at the message.
     SessionEnded,

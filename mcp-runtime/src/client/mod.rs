@@ -12,6 +12,8 @@ mod inbox;
 mod link;
 mod request;
 mod round;
+#[cfg(feature = "tasks")]
+mod tasks;
 mod watch;
 
 #[cfg(feature = "elicit")]
@@ -25,3 +27,5 @@ pub(crate) use inbox::Inbox;
 pub(crate) use link::{Credentials, Digest};
 pub(crate) use link::{Link, LinkError, Outgoing};
 pub use request::Request;
+#[cfg(feature = "tasks")]
+pub use tasks::Started;

@@ -28,7 +28,9 @@ pub struct Request<T> {
 
 pub(super) struct Draft {
     client: Client,
-    kind: Kind,
+    method: Method,
+    #[cfg(feature = "tasks")]
+    pub follows_task: bool,
     subject: String,
     params: Result<Object, Error>,
     listeners: Listeners,
@@ -105,11 +107,22 @@ impl Draft {
         let params = params.map_err(|why| {
             Error::local(crate::ErrorKind::InvalidParams, format!("bad arguments: {why}"))
         });
+        Self::of(client, Method::Invoke(kind), subject, params)
+    }
+
+    #[cfg(feature = "tasks")]
+    pub fn resuming(client: &Client, task_id: String) -> Self {
+        Self::of(client, Method::Task(crate::wire::TaskAction::Get), task_id, Ok(Object::new()))
+    }
+
+    fn of(client: &Client, method: Method, subject: String, params: Result<Object, Error>) -> Self {
         let settings = &client.core().inbox.settings;
         let (idle_timeout, timeout) = (settings.idle_timeout, settings.timeout);
         Self {
             client: client.clone(),
-            kind,
+            method,
+            #[cfg(feature = "tasks")]
+            follows_task: true,
             subject,
             params,
             listeners: Listeners::default(),
@@ -120,8 +133,9 @@ impl Draft {
 
     async fn run(self) -> Result<Value, Error> {
         let (core, params) = (self.client.core(), self.params?);
-        let topic = (self.kind == Kind::Resource).then(|| Change::Resource(self.subject.clone()));
-        let watch = core.watch(Method::Invoke(self.kind), Some(self.subject), self.listeners);
+        let topic = (self.method == Method::Invoke(Kind::Resource))
+            .then(|| Change::Resource(self.subject.clone()));
+        let watch = core.watch(self.method, Some(self.subject), self.listeners);
         core.operations.lock().insert(watch.id, watch.clone());
         let _listed = Listed(core, watch.id);
         let work = async {
@@ -130,7 +144,7 @@ impl Draft {
                 // Elsewhere than on modern HTTP, that code may mean anything.
                 Err(error)
                     if error.code() == Some(code::HEADER_MISMATCH)
-                        && self.kind == Kind::Tool
+                        && self.method == Method::Invoke(Kind::Tool)
                         && core.mirrors_arguments() =>
                 {
                     core.cache.invalidate(core.server, Some(&Change::List(Kind::Tool)));
@@ -138,6 +152,14 @@ impl Draft {
                     core.fetch(&watch, params, None).await
                 }
                 outcome => outcome,
+            }
+        };
+        #[cfg(feature = "tasks")]
+        let work = async {
+            match (self.method, &watch.subject) {
+                (Method::Task(_), Some(id)) => self.client.follow_task(&watch, id, false).await?,
+                _ if self.follows_task => self.client.through_task(&watch, work.await?).await,
+                _ => work.await,
             }
         };
         let started = tokio::time::Instant::now();

@@ -7,6 +7,7 @@ use std::task::{Context, Waker};
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::AbortHandle;
 
 use super::cache::{Key, normalized};
@@ -28,6 +29,12 @@ use crate::{ErrorKind, RequestId, Revision};
 const MOST_ROUNDS: usize = 64;
 /// The most questions of a legacy server that may be open at once.
 const MOST_OPEN_QUESTIONS: usize = 256;
+/// The bytes of unsent replies to a server that keeps asking and does not read.
+pub(super) const ROOM_FOR_REPLIES: usize = 16 << 20;
+/// What a reply counts for beside its text. On HTTP it takes a connection.
+const REPLY_OVERHEAD: usize = 64 << 10;
+/// A closing client waits no longer than this for its cancellations to go out.
+pub(super) const PARTING_TIME: Duration = Duration::from_secs(5);
 
 pub(super) struct Core {
     pub inbox: Arc<Inbox>,
@@ -42,7 +49,10 @@ pub(super) struct Core {
     /// The arguments that each listed tool wants in headers.
     pub mirrors: Mutex<HashMap<String, Arc<[Mirror]>>>,
     pub last_id: AtomicU64,
+    /// Read-locked by each message that must still go out before the connection is closed.
+    pub parting: Arc<tokio::sync::RwLock<()>>,
     pub open_questions: Mutex<HashMap<RequestId, AbortHandle>>,
+    pub room_for_replies: Arc<Semaphore>,
 }
 
 /// Cancels a request that is dropped unanswered.
@@ -106,9 +116,25 @@ impl Core {
 
     /// Sends without waiting, and on a byte stream before whatever is sent next.
     fn send_soon(self: &Arc<Self>, method: &'static str, body: Vec<u8>) {
+        self.send_holding(method, body, None);
+    }
+
+    fn send_holding(
+        self: &Arc<Self>,
+        method: &'static str,
+        body: Vec<u8>,
+        room: Option<OwnedSemaphorePermit>,
+    ) {
         let (core, _runtime) = (self.clone(), self.inbox.runtime.enter());
+        let parting = self
+            .parting
+            .clone()
+            .try_read_owned()
+            .ok()
+            .filter(|_| method == notice::CANCELLED && self.link.has_streams());
         let mut sending = Box::pin(async move {
             let _ = tokio::time::timeout(Duration::from_secs(30), core.send(method, body)).await;
+            drop((room, parting));
         });
         if self.link.has_streams()
             || sending.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending()
@@ -231,7 +257,9 @@ impl Core {
             storing = is_followed.then(|| (self.cache.begin(self.server, topic), key));
         }
         for round in 0..MOST_ROUNDS {
-            match Round::read(self.exchange(watch, &params, &mut credentials).await?)? {
+            let may_be_task = watch.method == Method::Invoke(crate::model::Kind::Tool).name();
+            match Round::read(self.exchange(watch, &params, &mut credentials).await?, may_be_task)?
+            {
                 Round::Complete(result) => {
                     if is_resource {
                         self.following.note_read(wire::client::cache_hint(&result).ttl);
@@ -322,7 +350,12 @@ impl Core {
             }
         };
         drop(open);
-        self.send_soon("", wire::client::response(&id, self.revision(), outcome));
+        let response = wire::client::response(&id, self.revision(), outcome);
+        let cost = u32::try_from(response.len() + REPLY_OVERHEAD).unwrap_or(u32::MAX);
+        match self.room_for_replies.clone().try_acquire_many_owned(cost) {
+            Ok(room) => self.send_holding("", response, Some(room)),
+            Err(_) => self.inbox.drops.inbound(&method, crate::DropReason::QueueFull),
+        }
     }
 
     /// A legacy server withdraws a question so, and a modern one ends a listen stream.

@@ -22,6 +22,18 @@ pub(crate) type Run = Box<dyn Fn(&mut Arguments<'_>) -> Option<Work<Outcome>> + 
 
 type Lister = Box<dyn Fn(Context) -> Work<Vec<ResourceInfo>> + Send + Sync>;
 
+/// How a tool that is marked `task` runs.
+#[cfg(feature = "tasks")]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TaskMode {
+    /// As a task for the clients that take tasks.
+    Optional,
+    /// As a task, or not at all.
+    Required,
+    /// Like `Optional`, from the moment at which the handler says so.
+    Deferred,
+}
+
 /// A tool, prompt or resource.
 pub struct Definition {
     pub(crate) kind: Kind,
@@ -34,6 +46,8 @@ pub struct Definition {
     pub(crate) states: Vec<(TypeId, &'static str)>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) scopes: Vec<String>,
+    #[cfg(feature = "tasks")]
+    pub(crate) task: Option<TaskMode>,
     pub(crate) listing: Listing,
     pub(crate) input: Option<Input>,
     pub(crate) output: Option<Output>,
@@ -60,6 +74,8 @@ impl Definition {
             states: Vec::new(),
             timeout: None,
             scopes: Vec::new(),
+            #[cfg(feature = "tasks")]
+            task: None,
             listing: Listing::new(Object::new(), None),
             input: None,
             output: None,

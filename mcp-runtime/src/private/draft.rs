@@ -156,6 +156,8 @@ impl Draft {
         let Self { mut definition, parameters } = self;
         let input = gather(parameters, &mut definition);
         definition.set_input(input);
+        #[cfg(feature = "tasks")]
+        let run = super::task::started_first(definition.task, run);
         definition.run = run;
         definition
     }

@@ -12,6 +12,7 @@ mod helper;
 mod list;
 mod parameter;
 mod returned;
+mod task;
 mod value;
 
 use std::marker::PhantomData;
@@ -30,6 +31,9 @@ pub use mcp_runtime_macros::list;
 pub use parameter::NoContext;
 pub use serde_json::json;
 
+pub use crate::__mark_task as mark_task;
+#[cfg(feature = "tasks")]
+pub use crate::handler::TaskMode;
 pub use crate::handler::{Definition, Prompt, Resource, Service, Tool};
 pub use crate::model::{Kind, Notification};
 

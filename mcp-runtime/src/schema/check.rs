@@ -7,6 +7,7 @@ use serde_json::{Number, Value};
 
 use super::compile::{Bound, Checker, Node, NodeId, Others, Types};
 use super::problem::{Findings, Path, resembles};
+use crate::footprint;
 use crate::json::{self, Object};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,7 +38,8 @@ impl Checker {
     fn check(&self, value: &mut Value, mode: Mode) -> Findings {
         // Trying the branches of nested unions can take exponential time.
         let fuel = if self.has_unions { 100_000 + 256 * weight(value) } else { usize::MAX };
-        let mut walk = Walk { nodes: &self.nodes, mode, fuel, findings: Findings::default() };
+        let room = footprint::MOST_UNFOLDED;
+        let mut walk = Walk { nodes: &self.nodes, mode, fuel, room, findings: Findings::default() };
         walk.value(0, value, &Path::Root, true);
         if walk.fuel == 0 {
             walk.findings = Findings::default();
@@ -70,6 +72,8 @@ pub(super) struct Walk<'a> {
     pub nodes: &'a [Node],
     pub mode: Mode,
     pub fuel: usize,
+    /// The memory that is left for JSON found inside strings.
+    pub room: usize,
     pub findings: Findings,
 }
 
@@ -106,7 +110,7 @@ impl<'a> Walk<'a> {
         if self.mode != Mode::Exact {
             if let Value::String(text) = value
                 && !node.types.has(Types::STRING)
-                && let Ok(inside) = json::parse(text)
+                && let Some(inside) = footprint::unfold(text, &mut self.room)
                 && !inside.is_null()
                 && fits(&inside)
                 && path.depth() + depth(&inside) < json::MAX_DEPTH

@@ -73,10 +73,9 @@ impl Walk<'_> {
         alone: bool,
         mode: Mode,
     ) -> Findings {
-        let mut walk =
-            Walk { nodes: self.nodes, mode, fuel: self.fuel, findings: Findings::default() };
+        let mut walk = Walk { mode, findings: Findings::default(), ..*self };
         walk.value(id, value, path, alone);
-        self.fuel = walk.fuel;
+        (self.fuel, self.room) = (walk.fuel, walk.room);
         walk.findings
     }
 

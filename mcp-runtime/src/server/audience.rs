@@ -154,6 +154,15 @@ impl Audience {
         self.listeners.lock().values().for_each(|listener| listener.hear(change));
     }
 
+    /// Tells each listener that all it listens to may have changed.
+    #[cfg(feature = "tasks")]
+    pub fn announce_everything(&self) {
+        for listener in self.all() {
+            let wanted: Vec<_> = listener.interest.lock().wanted.keys().cloned().collect();
+            wanted.iter().for_each(|change| listener.hear(change));
+        }
+    }
+
     pub fn notify(&self, method: &str, message: &[u8], drops: &DropLog) {
         let mut legacy = self.all();
         legacy.retain(|listener| {

@@ -7,7 +7,7 @@ use tokio::task::AbortHandle;
 
 use super::Engine;
 use super::audience::Membership;
-use crate::call::{BoxFuture, Outbox, Responder, Session};
+use crate::call::{BoxFuture, Outbox, Responder, Session, spawn_on};
 use crate::error::{Error, code};
 use crate::jsonrpc::{self, Message, Params};
 use crate::sync::Mutex;
@@ -50,7 +50,7 @@ impl Connection {
         let Some(Membership { listener, .. }) = &self.membership else { return };
         let listener = listener.clone();
         listener.stream.lock().replace(outbox.clone()).inspect(|replaced| replaced.close());
-        let task = self.engine.runtime.spawn(async move {
+        let task = spawn_on(&self.engine.runtime, async move {
             loop {
                 let mut changes = listener.next_changes().await.into_iter();
                 while let Some(change) = changes.as_slice().first() {
@@ -71,6 +71,9 @@ impl Connection {
 
     /// Deals with one message or batch. What can be answered at once is; the rest becomes jobs.
     pub fn receive(&self, bytes: &[u8], responder: Responder, jobs: &mut Vec<Job>) {
+        if let Err(error) = crate::footprint::check(bytes, self.engine.env.limits.message_size) {
+            return jobs.extend(self.receive_one(Message::refused(bytes, error), 0, responder));
+        }
         let Some(batch) = jsonrpc::split_batch(bytes) else {
             return jobs.extend(self.receive_one(Message::parse(bytes), bytes.len(), responder));
         };
@@ -173,5 +176,10 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         self.end();
+        // A byte stream is its server's only client, so the server ends with it.
+        #[cfg(feature = "tasks")]
+        if self.session.is_stream {
+            self.engine.env.all_unanswered().iter().for_each(|exchange| exchange.abandon_task());
+        }
     }
 }

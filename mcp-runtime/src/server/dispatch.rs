@@ -5,13 +5,15 @@ use std::sync::Arc;
 use tracing::Span;
 
 use super::audience::Membership;
-use super::{Connection, Job, invoke, listing, span};
+#[cfg(feature = "tasks")]
+use super::tasks::Following;
+use super::{Connection, Engine, Job, invoke, listing, span};
+use crate::Context;
 use crate::call::{Exchange, Origin, Responder, Urgency, Work, attach, race, with_buffer};
 use crate::error::{Error, code};
 use crate::jsonrpc::{Params, Request};
 use crate::model::Kind;
 use crate::wire::{self, Change, Method, Offer, Reply, Terms, notice};
-use crate::Context;
 
 /// How a request is going to be answered.
 pub(super) enum Plan {
@@ -73,29 +75,50 @@ impl Connection {
         None
     }
 
-    fn plan(&self, method: Method, params: &mut Params<'_>, terms: &Terms, origin: &Origin) -> Result<Plan, Error> {
+    fn plan(
+        &self,
+        method: Method,
+        params: &mut Params<'_>,
+        terms: &Terms,
+        origin: &Origin,
+    ) -> Result<Plan, Error> {
         let hub = &self.engine.hub;
         let listener = self.membership.as_ref().map(|membership| &*membership.listener);
         if !terms.revision.has_sessions() && method != Method::Discover {
             hub.audience.saw_modern_request(listener, &hub.shared.drops);
         }
         let registry = hub.registry.read();
-        let needs =
-            |kind| if registry.serves(kind) { Ok(()) } else { Err(Method::unserved(method.name())) };
+        let needs = |kind| {
+            if registry.serves(kind) { Ok(()) } else { Err(Method::unserved(method.name())) }
+        };
         match method {
             Method::Invoke(kind) => {
                 needs(kind)?;
                 let invocation = invoke::plan(&registry, kind, params)?;
-origin.require(&invocation.definition.scopes)?;
-#[cfg(feature = "http")]
-if let Some((headers, input)) = origin.headers().zip(invocation.definition.input.as_ref()) && !terms.revision.has_sessions() {
-wire::headers::check_mirrors(headers, &input.mirrors, &invocation.arguments)?;
-}
-return Ok(Plan::Invoke(invocation));
+                origin.require(&invocation.definition.scopes)?;
+                #[cfg(feature = "tasks")]
+                if invocation.definition.task == Some(crate::handler::TaskMode::Required) {
+                    wire::task::require(terms, &invocation.definition.name)?;
+                }
+                #[cfg(feature = "http")]
+                if let Some((headers, input)) =
+                    origin.headers().zip(invocation.definition.input.as_ref())
+                    && !terms.revision.has_sessions()
+                {
+                    wire::headers::check_mirrors(headers, &input.mirrors, &invocation.arguments)?;
+                }
+                return Ok(Plan::Invoke(invocation));
             }
             Method::List(list) => {
                 needs(list.kind())?;
-                return listing::plan(&self.engine, &registry, list, params, terms.revision, origin);
+                return listing::plan(
+                    &self.engine,
+                    &registry,
+                    list,
+                    params,
+                    terms.revision,
+                    origin,
+                );
             }
             Method::Complete => {
                 needs(Kind::Prompt).or_else(|_| needs(Kind::Resource))?;
@@ -105,10 +128,18 @@ return Ok(Plan::Invoke(invocation));
                 let mut changes = notice::read_filter(params.get("notifications"))?;
                 changes.retain(|change| match change {
                     Change::List(kind) => registry.serves(*kind),
-                    Change::Resource(uri) => registry.serves(Kind::Resource) && origin.allows(&registry.scopes_of(uri)),
+                    Change::Resource(uri) => {
+                        registry.serves(Kind::Resource) && origin.allows(&registry.scopes_of(uri))
+                    }
                 });
-                return self.listen(changes);
+                return self.listen(
+                    changes,
+                    #[cfg(feature = "tasks")]
+                    Following::plan(&self.engine.tasks, params.get("notifications"), terms)?,
+                );
             }
+            #[cfg(feature = "tasks")]
+            Method::Task(action) => return self.engine.tasks.plan(action, params, terms),
             Method::Initialize | Method::Discover => {
                 let kinds: Vec<_> =
                     Kind::ALL.into_iter().filter(|kind| registry.serves(*kind)).collect();
@@ -121,10 +152,20 @@ return Ok(Plan::Invoke(invocation));
                     }
                 }
                 let settings = &self.engine.settings;
+                let extensions = settings.extensions.clone();
+                #[cfg(feature = "tasks")]
+                let extensions = {
+                    let mut all = extensions;
+                    if method == Method::Discover && registry.all().any(|tool| tool.task.is_some())
+                    {
+                        all.insert(wire::task::EXTENSION.into(), serde_json::json!({}));
+                    }
+                    all
+                };
                 return Ok(Plan::Reply(Reply::Offer(Box::new(Offer {
                     kinds,
                     completes: registry.all().any(|definition| definition.completes()),
-                    extensions: settings.extensions.clone(),
+                    extensions,
                     instructions: settings.instructions.clone(),
                     announces: listener.is_some() || method == Method::Discover,
                 }))));
@@ -134,7 +175,7 @@ return Ok(Plan::Invoke(invocation));
                 let listener = listener.ok_or_else(|| Method::unserved(method.name()))?;
                 let change = Change::Resource(params.text("uri")?.into());
                 if method == Method::Subscribe {
-origin.require(&registry.scopes_of(params.text("uri")?))?;
+                    origin.require(&registry.scopes_of(params.text("uri")?))?;
                     listener.want(change)?
                 } else {
                     listener.forget(&change)
@@ -146,7 +187,11 @@ origin.require(&registry.scopes_of(params.text("uri")?))?;
         Ok(Plan::Reply(Reply::Empty))
     }
 
-    fn listen(&self, changes: Vec<Change>) -> Result<Plan, Error> {
+    fn listen(
+        &self,
+        changes: Vec<Change>,
+        #[cfg(feature = "tasks")] mut following: Option<Following>,
+    ) -> Result<Plan, Error> {
         let engine = self.engine.clone();
         let membership = Membership::new(engine.hub.clone(), None);
         let acknowledged = notice::filter(&changes);
@@ -154,25 +199,39 @@ origin.require(&registry.scopes_of(params.text("uri")?))?;
         let stream = move |ctx: Context| -> Work<Reply> {
             let exchange = ctx.exchange;
             Box::pin(async move {
-                let (membership, id) = (membership, Some(&exchange.id));
-                let mut messages = vec![notice::on_stream(notice::ACKNOWLEDGED, acknowledged, id)];
-                let mut is_open = true;
-                loop {
-                    for message in messages {
-                        is_open &= exchange.send(&message, Urgency::Ordinary).await.is_ok();
-                    }
-                    if !is_open {
+                #[cfg(feature = "tasks")]
+                let mut acknowledged = acknowledged;
+                #[cfg(feature = "tasks")]
+                if let Some(following) = &mut following {
+                    following.agree(&exchange, &mut acknowledged).await?;
+                }
+                let message =
+                    notice::on_stream(notice::ACKNOWLEDGED, acknowledged, Some(&exchange.id));
+                if exchange.send(&message, Urgency::Ordinary).await.is_ok() {
+                    let announcing = announce(&engine, &membership, &exchange);
+                    #[cfg(feature = "tasks")]
+                    if let Some(following) = following {
+                        race(announcing, following.run(&exchange)).await;
                         return Ok(Reply::StreamEnded);
                     }
-                    let changes =
-                        race(membership.listener.next_changes(), engine.closing.raised()).await;
-                    is_open = changes.is_some();
-                    let changes = changes.unwrap_or_else(|| membership.listener.take_changes());
-                    messages = changes.iter().map(|change| notice::change(change, id)).collect();
+                    announcing.await;
                 }
+                Ok(Reply::StreamEnded)
             })
         };
         Ok(Plan::Work(Method::Listen.name().into(), Box::new(stream)))
     }
 }
 
+/// Sends changes on a listen stream until it or the server closes.
+async fn announce(engine: &Engine, membership: &Membership, exchange: &Exchange) {
+    let mut is_open = true;
+    while is_open {
+        let changes = race(membership.listener.next_changes(), engine.closing.raised()).await;
+        is_open = changes.is_some();
+        for change in changes.unwrap_or_else(|| membership.listener.take_changes()) {
+            let message = notice::change(&change, Some(&exchange.id));
+            is_open &= exchange.send(&message, Urgency::Ordinary).await.is_ok();
+        }
+    }
+}

@@ -10,7 +10,7 @@ use super::handle::Hub;
 use super::settings::Settings;
 use super::{Job, Server, Watchdog};
 use crate::Error;
-use crate::call::{Environment, Flag, Serial};
+use crate::call::{Environment, Flag, Serial, spawn_on};
 use crate::wire::Identity;
 
 pub(crate) struct Engine {
@@ -18,6 +18,8 @@ pub(crate) struct Engine {
     pub env: Arc<Environment>,
     pub settings: Settings,
     pub runtime: Handle,
+    #[cfg(feature = "tasks")]
+    pub(super) tasks: Arc<super::tasks::Tasks>,
     /// Raised when no more requests are taken.
     pub closing: Flag,
     /// The callbacks for custom notifications.
@@ -41,12 +43,18 @@ impl Engine {
             )));
         }
         let runtime = Handle::try_current().map_err(Error::setup)?;
+        #[cfg(feature = "tasks")]
+        let backend = super::backend::open(&settings)?;
+        #[cfg(feature = "tasks")]
+        super::relay::Relay::offer(&hub, &backend);
         let identity = Identity::new(settings.info.clone());
         let mut env = Environment::new(hub.shared.clone(), settings.limits.clone(), identity);
         env.forwarded.clone_from(&settings.forwarded);
         env.server = Some(hub.clone());
         let (closing, callbacks, nudger) = Default::default();
         Ok(Arc::new(Self {
+            #[cfg(feature = "tasks")]
+            tasks: super::tasks::Tasks::new(backend, settings.tasks),
             hub,
             env: Arc::new(env),
             settings,
@@ -65,7 +73,7 @@ impl Engine {
         let nudger = self.nudger.get_or_init(|| {
             let runtime = Some(self.runtime.clone())
                 .filter(|r| r.runtime_flavor() == RuntimeFlavor::MultiThread)?;
-            Watchdog::start(move || drop(runtime.spawn(async {}))).ok().map(Arc::new)
+            Watchdog::start(move || drop(spawn_on(&runtime, async {}))).ok().map(Arc::new)
         });
         let nudger = nudger.clone();
         self.runtime.spawn(poll_fn(move |cx| {
@@ -84,7 +92,8 @@ impl Engine {
             let cause = "The request was not done when the server had to shut down";
             let interruptions: Vec<_> = (env.all_unanswered().into_iter())
                 .map(|exchange| {
-                    tokio::spawn(
+                    spawn_on(
+                        &self.runtime,
                         exchange.interrupt(cause.into(), |text| Err(Error::internal(text))),
                     )
                 })
@@ -93,6 +102,8 @@ impl Engine {
                 let _ = interruption.await;
             }
         }
+        #[cfg(feature = "tasks")]
+        self.tasks.flush().await;
         if timeout_at(started + env.limits.shield_period, env.shielded.emptied()).await.is_err() {
             let (count, period) = (env.shielded.count(), env.limits.shield_period);
             tracing::error!(

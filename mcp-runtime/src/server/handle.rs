@@ -22,6 +22,8 @@ pub(crate) struct Hub {
     pub shared: Arc<Shared>,
     pub registry: RwLock<Registry>,
     pub audience: Audience,
+    #[cfg(feature = "tasks")]
+    pub(super) relay: super::relay::Relay,
     pub shutdown: Flag,
 }
 
@@ -29,6 +31,9 @@ pub(crate) struct Hub {
 ///
 /// Get one from [`Server::handle`](crate::Server::handle) or [`Context::server`]. Clients learn of
 /// each change by themselves, and a burst of changes reaches them as one notification.
+///
+/// Replicas that share a Redis pass word of a change to each other's clients. Handlers are added
+/// and removed in this process only, and logs and custom notifications stay in it.
 #[derive(Clone)]
 pub struct ServerHandle(pub(super) Arc<Hub>);
 
@@ -165,6 +170,9 @@ impl ServerHandle {
 
 impl Hub {
     fn announce(&self, change: Change) {
+        #[cfg(feature = "tasks")]
+        self.relay.announce(change);
+        #[cfg(not(feature = "tasks"))]
         self.audience.announce(&change);
     }
 }

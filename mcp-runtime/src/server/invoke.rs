@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 use tracing::{Instrument, Span};
 
 use super::dispatch::Plan;
 use super::registry::Registry;
 use super::{Call, Engine, Job, Next, span};
-use crate::call::{Ending, Exchange, Work, Working, share_worker};
+use crate::call::{Ending, Exchange, Work, Working, share_worker, spawn_on};
 use crate::error::{Error, describe};
 use crate::handler::Definition;
 use crate::jsonrpc::Params;
@@ -61,7 +62,10 @@ fn find(
     let arguments = match params.take("arguments") {
         None => json!({}),
         // Some model APIs hand over the arguments as text, and some hosts pass that on.
-        Some(Value::String(text)) => json::parse(&text).unwrap_or_default(),
+        Some(Value::String(text)) => {
+            let mut room = crate::footprint::MOST_UNFOLDED;
+            crate::footprint::unfold(&text, &mut room).unwrap_or_default()
+        }
         Some(arguments) => arguments,
     };
     if !arguments.is_object() {
@@ -75,6 +79,13 @@ impl Invocation {
         let Self { definition, mut arguments, uri, .. } = self;
         let wrappers = (!engine.settings.wrappers.is_empty())
             .then(|| Next { engine: engine.clone(), depth: 0 });
+        #[cfg(feature = "tasks")]
+        if definition.task.is_some() {
+            let takes_tasks = crate::wire::task::is_declared(&working.0.terms);
+            working
+                .0
+                .allow_task(takes_tasks.then(|| engine.tasks.keeper(definition.scopes.clone())));
+        }
         let job = async move {
             let (exchange, is_wrapped) = (&working.0, wrappers.is_some());
             #[cfg(feature = "elicit")]
@@ -148,6 +159,8 @@ fn respond<'a>(
         Ending::Returned(Ok(reply)) => (None, Some(Ok(reply))),
         Ending::Panicked => {
             let text = format!("`{}` panicked; the server's stderr has the details", exchange.name);
+            #[cfg(feature = "tasks")]
+            let failed = if exchange.is_task() { failed_request } else { failed };
             (Some(text.clone()), Some(failed(text)))
         }
         Ending::Returned(Err(error)) => {
@@ -202,11 +215,11 @@ impl Timer {
     fn start(exchange: &Arc<Exchange>, kind: Kind, limit: Duration) -> Self {
         let (exchange, expiry) = (exchange.clone(), tokio::time::sleep(limit));
         let failed = if kind == Kind::Tool { failed_tool } else { failed_request };
-        let task = tokio::spawn(async move {
+        let task = spawn_on(&Handle::current(), async move {
             expiry.await;
             let cause = format!("`{}` timed out after {limit:?}", exchange.name);
             // The handler's end aborts this task, which must not cut the response short.
-            tokio::spawn(exchange.interrupt(cause, failed));
+            spawn_on(&Handle::current(), exchange.interrupt(cause, failed));
         });
         share_worker();
         Self(task.abort_handle())

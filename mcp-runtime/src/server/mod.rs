@@ -2,6 +2,8 @@
 
 mod around;
 mod audience;
+#[cfg(feature = "tasks")]
+mod backend;
 mod builder;
 mod connection;
 mod diagnostics;
@@ -11,10 +13,14 @@ mod handle;
 mod invoke;
 mod listing;
 mod registry;
+#[cfg(feature = "tasks")]
+mod relay;
 #[cfg(feature = "elicit")]
 mod sealing;
 mod settings;
 mod span;
+#[cfg(feature = "tasks")]
+mod tasks;
 mod watchdog;
 
 pub use around::{Call, Next};

@@ -21,6 +21,10 @@ pub(crate) struct Settings {
     pub forwarded: Option<Targets>,
     pub receivers: Receivers,
     pub wrappers: Vec<Wrapper>,
+    #[cfg(feature = "tasks")]
+    pub tasks: super::tasks::TaskSettings,
+    #[cfg(feature = "redis")]
+    pub redis: Option<super::backend::redis::Address>,
     /// Settings of the layers above this one, by their types.
     #[cfg(feature = "http")]
     pub transports: http::Extensions,
@@ -37,6 +41,10 @@ impl Settings {
             forwarded: None,
             receivers: Receivers::default(),
             wrappers: Vec::new(),
+            #[cfg(feature = "tasks")]
+            tasks: Default::default(),
+            #[cfg(feature = "redis")]
+            redis: None,
             #[cfg(feature = "http")]
             transports: http::Extensions::new(),
         }

@@ -171,13 +171,19 @@ pub(crate) enum Round {
 }
 
 impl Round {
-    pub fn read(mut result: Value) -> Result<Self, Error> {
+    #[cfg_attr(not(feature = "tasks"), expect(unused_variables, reason = "no result is a task"))]
+    pub fn read(mut result: Value, may_be_task: bool) -> Result<Self, Error> {
         if !result.is_object() {
             return Err(Error::protocol("the server's result is no object"));
         }
         match result["resultType"].take() {
             Value::Null => Ok(Self::Complete(result)),
             kind if kind == "complete" => Ok(Self::Complete(result)),
+            #[cfg(feature = "tasks")]
+            kind if kind == "task" && may_be_task => {
+                result["resultType"] = kind;
+                Ok(Self::Complete(result))
+            }
             kind if kind == "input_required" => {
                 let state = Some(result["requestState"].take()).filter(Value::is_string);
                 let questions = result["inputRequests"].take();
@@ -191,6 +197,54 @@ impl Round {
                 json::excerpt(&other.to_string())
             ))),
         }
+    }
+}
+
+/// What a client declares unless it is told otherwise.
+pub(crate) fn default_capabilities() -> Object {
+    #[cfg(feature = "tasks")]
+    return json::object(json!({ "extensions": { super::task::EXTENSION: {} } }));
+    #[cfg(not(feature = "tasks"))]
+    Object::new()
+}
+
+/// A task, as `tasks/get` shows it.
+#[cfg(feature = "tasks")]
+pub(crate) enum Polled {
+    /// With the questions that it waits on, if any.
+    Running(Object),
+    Ended(Result<Value, Error>),
+}
+
+#[cfg(feature = "tasks")]
+impl Polled {
+    /// The task's id, if this result of a call says that it has become one.
+    pub fn created(result: &Value) -> Option<Result<String, Error>> {
+        let id = || result["taskId"].as_str().ok_or_else(|| Error::protocol("the task has no id"));
+        (result["resultType"] == "task").then(|| id().map(str::to_owned))
+    }
+
+    pub fn interval(task: &Value) -> Duration {
+        let millis = task["pollIntervalMs"].as_f64().unwrap_or(1000.0) as u64;
+        Duration::from_millis(millis.clamp(10, 30_000))
+    }
+
+    pub fn read(mut task: Value) -> Result<Self, Error> {
+        Ok(match task["status"].take().as_str() {
+            Some("working") => Self::Running(Object::new()),
+            Some("input_required") => Self::Running(json::object(task["inputRequests"].take())),
+            Some("completed") if task["result"].is_object() => {
+                Self::Ended(Ok(task["result"].take()))
+            }
+            Some("failed") => Self::Ended(Err(Error::received(task["error"].take()))),
+            Some("cancelled") => Self::Ended(Err(Error::local(
+                crate::ErrorKind::Cancelled,
+                "the task was cancelled",
+            ))),
+            _ => {
+                return Err(Error::protocol("the task has an unknown status, or lacks its result"));
+            }
+        })
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::header_names::unwrapped;
 pub(crate) use super::header_names::{METHOD, NAME, REVISION, SESSION};
 use super::terms::{text_of, undeclared, unsupported};
-use super::{Method, key};
+use super::{Handshake, Method, key};
 use crate::error::{Error, code};
 use crate::jsonrpc::{Message, Request};
 use crate::schema::Mirror;
@@ -80,6 +80,13 @@ pub(crate) fn service_by_headers(headers: &HeaderMap) -> Result<Service, Error> 
     }
 }
 
+/// What stands in for the handshake of a legacy client that has no session. Clients name their
+/// revision in a header from 2025-06-18 on; for the rest the protocol prescribes 2025-03-26.
+pub(crate) fn assumed_handshake(headers: &HeaderMap) -> Handshake {
+    let named = single(headers, REVISION.as_str()).ok().flatten();
+    Handshake::anonymous(named.and_then(|date| date.parse().ok()).unwrap_or(Revision::V2025_03_26))
+}
+
 /// Tells the eras apart, and checks that a modern request's headers agree with its body.
 pub(crate) fn service_of(headers: &HeaderMap, message: &Message<'_>) -> Result<Service, Error> {
     let Message::Request(Request { method: name, params, .. }) = message else {
@@ -123,6 +130,11 @@ pub(crate) fn check_mirrors(
 ) -> Result<(), Error> {
     mirrors.iter().try_for_each(|mirror| {
         let header = format!("Mcp-Param-{}", mirror.name);
+        // Repair would unpack such a string later, after a gateway has decided without the header.
+        let mut parents = mirror.pointer.match_indices('/').map(|(end, _)| &mirror.pointer[..end]);
+        if parents.any(|parent| arguments.pointer(parent).is_some_and(Value::is_string)) {
+            return Err(mismatch(header, "stands for an argument inside a string; send an object"));
+        }
         match (
             decoded(headers, &header)?,
             arguments.pointer(&mirror.pointer).filter(|value| !value.is_null()),

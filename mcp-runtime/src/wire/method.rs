@@ -1,8 +1,8 @@
 //! The methods of the protocol, and the revisions that have them.
 
 use crate::error::{Error, code};
-use crate::{Revision, json};
 use crate::model::Kind;
+use crate::{Revision, json};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Method {
@@ -17,6 +17,16 @@ pub(crate) enum Method {
     Subscribe,
     Unsubscribe,
     Listen,
+    #[cfg(feature = "tasks")]
+    Task(TaskAction),
+}
+
+#[cfg(feature = "tasks")]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum TaskAction {
+    Get,
+    Update,
+    Cancel,
 }
 
 const METHODS: &[(&str, Method)] = &[
@@ -35,6 +45,12 @@ const METHODS: &[(&str, Method)] = &[
     ("resources/subscribe", Method::Subscribe),
     ("resources/unsubscribe", Method::Unsubscribe),
     ("subscriptions/listen", Method::Listen),
+    #[cfg(feature = "tasks")]
+    ("tasks/get", Method::Task(TaskAction::Get)),
+    #[cfg(feature = "tasks")]
+    ("tasks/update", Method::Task(TaskAction::Update)),
+    #[cfg(feature = "tasks")]
+    ("tasks/cancel", Method::Task(TaskAction::Cancel)),
 ];
 
 impl Method {
@@ -59,6 +75,8 @@ impl Method {
             | Self::Subscribe
             | Self::Unsubscribe => revision.has_sessions(),
             Self::Discover | Self::Listen => !revision.has_sessions(),
+            #[cfg(feature = "tasks")]
+            Self::Task(_) => !revision.has_sessions(),
         }
     }
 
@@ -67,6 +85,8 @@ impl Method {
         match self {
             Self::Invoke(Kind::Resource) => Some("uri"),
             Self::Invoke(_) => Some("name"),
+            #[cfg(feature = "tasks")]
+            Self::Task(_) => Some("taskId"),
             _ => None,
         }
     }

@@ -16,12 +16,19 @@ pub(crate) mod notice;
 #[cfg(feature = "elicit")]
 pub(crate) mod question;
 mod reply;
+#[cfg(feature = "tasks")]
+pub(crate) mod task;
 mod terms;
 
 pub(crate) use downgrade::{Listing, render_resource};
 pub(crate) use method::{Change, List, Method, is_standard_notification};
 pub(crate) use reply::{Identity, Offer, Page, Reply, write_error, write_response};
 pub(crate) use terms::{Handshake, LogFilter, Terms};
+#[cfg(feature = "tasks")]
+pub(crate) use {
+    method::TaskAction,
+    reply::{error_body, task_result},
+};
 
 use crate::Revision;
 

@@ -35,6 +35,11 @@ pub(crate) enum Reply {
         requests: std::collections::BTreeMap<String, super::question::Question>,
         state: String,
     },
+    /// In place of the result of a call that has become a task.
+    #[cfg(feature = "tasks")]
+    TaskCreated(Box<super::task::Task>),
+    #[cfg(feature = "tasks")]
+    Task(Box<super::task::Task>),
 }
 
 #[derive(Debug)]
@@ -91,6 +96,15 @@ impl Members<'_> {
 
     fn put(&mut self, name: &str, value: &(impl Serialize + ?Sized)) {
         json::write(self.key(name), value);
+    }
+
+    /// Writes the members of another object, which must have some.
+    #[cfg(feature = "tasks")]
+    fn flatten(&mut self, object: &impl Serialize) {
+        let start = self.separated().len();
+        json::write(self.0, object);
+        self.0.pop();
+        self.0.remove(start);
     }
 
     fn list<T>(&mut self, name: &str, items: Vec<T>, write: impl Fn(&mut Vec<u8>, T)) {
@@ -158,6 +172,15 @@ pub(crate) fn write_response(
             result.separated().extend_from_slice(&server.modern_ending);
             return out.extend_from_slice(b"}}");
         }
+        #[cfg(feature = "tasks")]
+        Reply::Task(task) => result.flatten(&task),
+        #[cfg(feature = "tasks")]
+        Reply::TaskCreated(task) => {
+            result.flatten(&task);
+            result.put("resultType", "task");
+            result.separated().extend_from_slice(&server.modern_ending);
+            return out.extend_from_slice(b"}}");
+        }
     }
     if !revision.has_sessions() {
         if let Some(hint) = cache {
@@ -178,12 +201,29 @@ pub(crate) fn write_response(
     out.extend_from_slice(b"}}");
 }
 
+/// What a call would have been answered with, as the `result` of its task.
+#[cfg(feature = "tasks")]
+pub(crate) fn task_result(
+    revision: Revision,
+    reply: Reply,
+) -> Result<Box<serde_json::value::RawValue>, Error> {
+    let Reply::Tool(output) = reply else {
+        return Err(Error::internal("the task ended with something other than a tool's result"));
+    };
+    let mut out = vec![b'{'];
+    let mut result = Members(&mut out);
+    let meta = write_tool_output(&mut result, revision, output);
+    result.put("resultType", "complete");
+    if !meta.is_empty() {
+        result.put("_meta", &meta);
+    }
+    out.push(b'}');
+    serde_json::from_slice(&out).map_err(Error::internal)
+}
+
 pub(super) fn message_json(message: Message, revision: Revision) -> Object {
     let content = downgrade::content(message.content, revision);
-    Object::from_iter([
-        ("role".into(), message.role.as_str().into()),
-        ("content".into(), content.into()),
-    ])
+    json::object_of([("role", message.role.as_str().into()), ("content", content.into())])
 }
 
 /// Returns the result's `_meta`.
@@ -191,7 +231,7 @@ fn write_tool_output(result: &mut Members<'_>, revision: Revision, output: ToolO
     result.list("content", output.content, |out, block: Content| match block.as_plain_text() {
         Some(text) => {
             out.extend_from_slice(br#"{"type":"text","text":"#);
-            json::write(out, text);
+            json::write_text(out, text);
             out.push(b'}');
         }
         None => json::write(out, &downgrade::content(block, revision)),
@@ -232,13 +272,8 @@ fn write_offer(result: &mut Members<'_>, revision: Revision, server: &Identity, 
     }
 }
 
-/// Writes an error response, and returns the code that it carries.
-pub(crate) fn write_error(
-    out: &mut Vec<u8>,
-    revision: Option<Revision>,
-    id: Option<&RequestId>,
-    error: &Error,
-) -> i64 {
+/// The `error` member of a response, and the code in it.
+pub(crate) fn error_body(revision: Option<Revision>, error: &Error) -> (i64, Value) {
     let code = match error.code().unwrap_or(code::INTERNAL) {
         code::RESOURCE_NOT_FOUND if revision.is_some_and(|r| !r.has_sessions()) => {
             code::INVALID_PARAMS
@@ -249,6 +284,17 @@ pub(crate) fn write_error(
     if let Some(data) = error.data() {
         body["data"] = data.clone();
     }
+    (code, body)
+}
+
+/// Writes an error response, and returns the code that it carries.
+pub(crate) fn write_error(
+    out: &mut Vec<u8>,
+    revision: Option<Revision>,
+    id: Option<&RequestId>,
+    error: &Error,
+) -> i64 {
+    let (code, body) = error_body(revision, error);
     out.extend_from_slice(br#"{"jsonrpc":"2.0""#);
     let mut response = Members(out);
     // JSON-RPC wants `null` for an id that could not be read. Later revisions forbid that.

@@ -15,6 +15,8 @@ pub use remember::Memorable;
 use requests::Requests;
 use round::Round;
 pub(crate) use seal::Seal;
+#[cfg(feature = "tasks")]
+pub(crate) use seal::random;
 
 use super::{Exchange, Flag, Work, race};
 use crate::model::Kind;
@@ -43,6 +45,9 @@ enum Channel {
     Requests(Requests),
     /// Questions end the request, and the client repeats it with the answers.
     Rounds(Round),
+    /// In rounds until the call becomes a task. Then they are in its record, and the handler waits.
+    #[cfg(feature = "tasks")]
+    Task(Round, Arc<super::task::Desk>),
 }
 
 /// The keys that this run of the handler has used.
@@ -75,6 +80,8 @@ impl Dialogue {
     fn round(&self) -> Option<&Round> {
         match &self.channel {
             Channel::Rounds(round) => Some(round),
+            #[cfg(feature = "tasks")]
+            Channel::Task(round, _) => Some(round),
             Channel::Requests(_) => None,
         }
     }
@@ -104,13 +111,21 @@ impl Exchange {
                 &if uri.is_empty() { &*self.name } else { uri }.into(),
                 arguments,
             ]);
-            Channel::Rounds(Round::resume(&self.env().limits.seal, binding, retry)?)
+            self.modern_channel(Round::resume(&self.env().limits.seal, binding, retry)?)
         } else {
             Channel::Requests(Requests::default())
         };
         let (asked, remembered, over) = Default::default();
         self.questions.0.get_or_init(|| Box::new(Dialogue { channel, asked, remembered, over }));
         Ok(())
+    }
+
+    fn modern_channel(&self, round: Round) -> Channel {
+        #[cfg(feature = "tasks")]
+        if let Some(desk) = self.desk() {
+            return Channel::Task(round, desk.clone());
+        }
+        Channel::Rounds(round)
     }
 
     /// Makes the handler's work end the request once it can only wait for the next round.
@@ -156,6 +171,19 @@ impl Exchange {
             match &dialogue.channel {
                 Channel::Requests(requests) => requests.ask(self, question).await,
                 Channel::Rounds(round) => Ok(round.ask(key, question).await),
+                #[cfg(feature = "tasks")]
+                Channel::Task(round, desk) => {
+                    let text =
+                        serde_json::value::to_raw_value(&question).map_err(Error::internal)?;
+                    // A question that is still open when the task starts moves into it.
+                    if !desk.wanted.is_raised()
+                        && let Some(answer) =
+                            race(round.ask(key, question), desk.wanted.raised()).await
+                    {
+                        return Ok(answer);
+                    }
+                    desk.ask(key, text).await
+                }
             }
         };
         // Spawned, shielded and blocking askers are not dropped with the handler.

@@ -52,7 +52,7 @@ impl Seal {
         Ok(&self.keys)
     }
 
-    pub(super) fn close(&self, mut state: Object, binding: &Digest) -> Result<String, Error> {
+    pub fn close(&self, mut state: Object, binding: &Digest) -> Result<String, Error> {
         state.insert("expires".into(), unix_millis(self.lifetime).into());
         let mut plain = Vec::new();
         json::write(&mut plain, &state);
@@ -63,7 +63,7 @@ impl Seal {
         Ok(BASE64_URL_SAFE_NO_PAD.encode([&[VERSION][..], &nonce, &encrypted].concat()))
     }
 
-    pub(super) fn open(&self, sealed: &str, binding: &Digest) -> Result<Object, Error> {
+    pub fn open(&self, sealed: &str, binding: &Digest) -> Result<Object, Error> {
         let refusal = |why| {
             Error::invalid_params(format!("`requestState` {why}; start the call again without it"))
         };
@@ -96,7 +96,7 @@ fn unix_millis(ahead: Duration) -> u64 {
     now.saturating_add(ahead).as_millis().try_into().unwrap_or(u64::MAX)
 }
 
-pub(super) fn random<const N: usize>() -> Result<[u8; N], Error> {
+pub(crate) fn random<const N: usize>() -> Result<[u8; N], Error> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes)
         .map_err(|error| Error::internal(format!("the system has no random numbers: {error}")))?;

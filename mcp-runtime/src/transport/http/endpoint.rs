@@ -70,6 +70,12 @@ impl Endpoint {
         Ok(())
     }
 
+    /// A session id is looked up even where none are stored. The 404 makes its client shake hands
+    /// again, and so learn what is no longer served.
+    pub fn needs_session(&self, headers: &HeaderMap) -> bool {
+        self.settings.stores_sessions || headers.contains_key(SESSION)
+    }
+
     pub async fn answer(
         self: Arc<Self>,
         request: Request<impl Body<Error: Into<BoxError>>>,
@@ -123,8 +129,10 @@ impl Endpoint {
         let (headers, origin) = (&admitted.headers, Origin(Some(admitted.clone())));
         match request.method {
             Method::POST => self.post(headers, &origin, self.read_body(headers, body).await?).await,
-            Method::GET if is_legacy(headers)? => self.open_stream(headers, &origin),
-            Method::DELETE if is_legacy(headers)? => self
+            Method::GET if is_legacy(headers)? && self.needs_session(headers) => {
+                self.open_stream(headers, &origin)
+            }
+            Method::DELETE if is_legacy(headers)? && self.needs_session(headers) => self
                 .sessions
                 .end(headers, origin.principal())
                 .map(|()| HttpBody::empty(StatusCode::NO_CONTENT)),

@@ -95,19 +95,14 @@ impl Endpoint {
         if let Some(callbacks) = callbacks {
             let _ = callbacks.await;
         }
-        #[cfg(feature = "auth")]
-        if let Some((auth, lacks)) =
-            self.settings.auth.as_ref().zip(origin.0.as_ref().and_then(|r| r.lacks.get()))
-            && id.is_some()
-        {
-            return Err(Refusal::from(auth.insufficient_scope(lacks)).answering(id));
-        }
         let session_id = match service {
-            Service::Opening if outlet.lease.connection().revision().is_some() => Some(
-                self.sessions
-                    .insert(&outlet.lease)
-                    .map_err(|refusal| refusal.answering(id.clone()))?,
-            ),
+            Service::Opening
+                if self.settings.stores_sessions
+                    && outlet.lease.connection().revision().is_some() =>
+            {
+                let stored = self.sessions.insert(&outlet.lease);
+                Some(stored.map_err(|refusal| refusal.answering(id.clone()))?)
+            }
             _ => None,
         };
 
@@ -119,6 +114,14 @@ impl Endpoint {
         } else {
             Some(first_output.await)
         };
+        // The scopes of a task are known only once its record has been read.
+        #[cfg(feature = "auth")]
+        if let Some((auth, lacks)) =
+            self.settings.auth.as_ref().zip(origin.0.as_ref().and_then(|r| r.lacks.get()))
+            && id.is_some()
+        {
+            return Err(Refusal::from(auth.insufficient_scope(lacks)).answering(id));
+        }
         let status = outlet.outbox.lone_response().map(|(code, was_rejected)| {
             code.map_or(StatusCode::OK, |code| headers::status_of(code, service, !was_rejected))
         });
@@ -147,7 +150,10 @@ impl Endpoint {
         can_stream: bool,
     ) -> Result<Posted, Refusal> {
         let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-        let message = jsonrpc::split_batch(body).is_none().then(|| Message::parse(body));
+        let message = match crate::footprint::check(body, self.engine.env.limits.message_size) {
+            Ok(()) => jsonrpc::split_batch(body).is_none().then(|| Message::parse(body)),
+            Err(error) => Some(Message::refused(body, error)),
+        };
         let id = match &message {
             Some(Message::Request(request)) => Some(request.id.clone()),
             _ => None,
@@ -168,16 +174,9 @@ impl Endpoint {
         })?;
         self.check_servable(message.as_ref(), service, can_stream)
             .map_err(|refusal| refusal.answering(id.clone()))?;
-        let lease = match service {
-            Service::InSession => self
-                .sessions
-                .find(headers, origin.principal())
-                .map_err(|r| r.answering(id.clone()))?,
-            _ => Lease::new(
-                Connection::over_http(self.engine.clone(), service == Service::Alone),
-                origin.principal(),
-            ),
-        };
+        let lease = self
+            .connection_for(service, headers, origin.principal())
+            .map_err(|refusal| refusal.answering(id.clone()))?;
 
         let outbox = Outbox::single_use(self.engine.env.limits.queued_output, can_stream);
         let mut responder = Responder::new(outbox.clone());
@@ -199,6 +198,23 @@ impl Endpoint {
         }
         let cancels = id.clone().filter(|_| service == Service::Alone);
         Ok(Posted { outlet: Outlet { outbox, lease, cancels }, service, id, callbacks })
+    }
+
+    fn connection_for(
+        &self,
+        service: Service,
+        headers: &HeaderMap,
+        principal: &str,
+    ) -> Result<Lease, Refusal> {
+        if service == Service::InSession && self.needs_session(headers) {
+            return self.sessions.find(headers, principal);
+        }
+        let is_alone = service == Service::Alone || !self.settings.stores_sessions;
+        let connection = Connection::over_http(self.engine.clone(), is_alone);
+        if service == Service::InSession {
+            *connection.session.handshake.write() = Some(headers::assumed_handshake(headers));
+        }
+        Ok(Lease::new(connection, principal))
     }
 
     /// Refuses what the dispatcher would take, though it could come to nothing.

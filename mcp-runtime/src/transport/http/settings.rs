@@ -10,6 +10,7 @@ pub(super) struct HttpSettings {
     pub path: String,
     pub hosts: Vec<String>,
     pub origins: Vec<String>,
+    pub stores_sessions: bool,
     pub max_sessions: usize,
     pub session_idle_timeout: Duration,
     pub keep_alive_interval: Duration,
@@ -25,6 +26,7 @@ impl Default for HttpSettings {
             path: "/mcp".into(),
             hosts: Vec::new(),
             origins: Vec::new(),
+            stores_sessions: true,
             max_sessions: 10_000,
             session_idle_timeout: Duration::from_secs(3600),
             keep_alive_interval: Duration::from_secs(15),
@@ -40,6 +42,11 @@ impl Server {
     fn with_http(mut self, change: impl FnOnce(&mut HttpSettings)) -> Self {
         change(self.settings.transports.get_or_insert_default());
         self
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn served_path(&self) -> String {
+        self.settings.transports.get::<HttpSettings>().cloned().unwrap_or_default().path
     }
 
     /// Sets the path that [`serve_http`](Self::serve_http) serves. The default is `/mcp`.
@@ -69,6 +76,15 @@ impl Server {
             ));
         }
         self.with_http(|http| http.origins.push(origin.into()))
+    }
+
+    /// Serves legacy clients without sessions, so that any replica can answer any of their requests.
+    ///
+    /// They keep progress, logs and everything else that travels on a call's own response. They
+    /// lose change notifications, questions, cancellation and their choice of a log level, and
+    /// handlers no longer learn their name or capabilities. Modern clients are not affected.
+    pub fn without_sessions(self) -> Self {
+        self.with_http(|http| http.stores_sessions = false)
     }
 
     /// Sets how many legacy sessions may exist; further handshakes get 503. The default is 10,000.

@@ -46,7 +46,8 @@ struct Session {
 
 impl HttpLink {
     pub fn new(url: &str, inbox: Arc<Inbox>) -> Result<Self, Error> {
-        let endpoint = Endpoint::new(url, &inbox.settings.http)?;
+        let settings = inbox.settings.transports.get().cloned().unwrap_or_default();
+        let endpoint = Endpoint::new(url, &settings)?;
         Ok(Self { endpoint, inbox, session: Mutex::new(None) })
     }
 

@@ -6,5 +6,4 @@ mod link;
 mod refusal;
 mod settings;
 
-pub(crate) use settings::HttpSettings;
 pub use settings::TokenRequest;

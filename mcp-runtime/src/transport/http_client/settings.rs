@@ -28,7 +28,7 @@ const OWN_HEADERS: [HeaderName; 9] = [
 pub(super) type TokenProvider = Arc<dyn Fn(TokenRequest) -> Work<String> + Send + Sync>;
 
 #[derive(Clone, Default)]
-pub(crate) struct HttpSettings {
+pub(super) struct HttpSettings {
     pub(super) tokens: Option<TokenProvider>,
     headers: Vec<(String, String)>,
 }
@@ -73,6 +73,10 @@ impl TokenRequest {
 }
 
 impl ClientBuilder {
+    fn http(&mut self) -> &mut HttpSettings {
+        self.transports.get_or_insert_default()
+    }
+
     /// Sends this token with every HTTP request.
     pub fn bearer_token(self, token: impl Into<String>) -> Self {
         let token = token.into();
@@ -109,14 +113,14 @@ impl ClientBuilder {
     where
         F: Future<Output = crate::Result<String>> + Send + 'static,
     {
-        self.http.tokens = Some(Arc::new(move |request| Box::pin(provider(request))));
+        self.http().tokens = Some(Arc::new(move |request| Box::pin(provider(request))));
         self
     }
 
     /// Sends this header with every HTTP request, in place of an earlier one of that name.
     /// Connecting fails if it is invalid, or is one that the protocol sets.
     pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.http.headers.push((name.into(), value.into()));
+        self.http().headers.push((name.into(), value.into()));
         self
     }
 

@@ -1,0 +1,220 @@
+//! Turns typed `key=value` words into the JSON that a schema asks for.
+//!
+//! Only the JSON type is settled here. Bounds and required arguments are the server's to judge.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+
+use serde_json::Value;
+
+use crate::json::{self, Object, items};
+
+/// References may form a cycle, and unions may repeat them without end.
+const MOST_ALTERNATIVES: usize = 256;
+
+#[derive(Clone)]
+pub(super) struct Assignment {
+    key: String,
+    value: Given,
+}
+
+#[derive(Clone)]
+enum Given {
+    Text(String),
+    Json(Value),
+}
+
+/// A mistake in what was typed, as opposed to a failure of the server.
+#[derive(Debug)]
+pub(super) struct Misuse(String);
+
+impl fmt::Display for Misuse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Misuse {}
+
+impl FromStr for Assignment {
+    type Err = String;
+
+    fn from_str(word: &str) -> Result<Self, String> {
+        let (key, text) = word.split_once('=').ok_or("write it as KEY=VALUE")?;
+        Ok(match key.strip_suffix(':') {
+            Some(key) => {
+                let value = json::parse(text).map_err(|error| format!("it is no JSON: {error}"))?;
+                Self { key: key.into(), value: Given::Json(value) }
+            }
+            None => Self { key: key.into(), value: Given::Text(text.into()) },
+        })
+    }
+}
+
+/// The arguments of a call. `schema` is null if the tool is not listed.
+pub(super) fn by_schema(assignments: &[Assignment], schema: &Value) -> Result<Object, Misuse> {
+    let root = Shape::of(schema, schema);
+    let mut arguments = Object::new();
+    for Assignment { key, value } in assignments {
+        let misuse = |problem| Misuse(format!("{key}: {problem}"));
+        let property = root.property(key);
+        let value = match value {
+            Given::Json(value) => value.clone(),
+            Given::Text(text) => {
+                // Servers tend to ignore an unknown key, which would hide the slip.
+                let shape = property.ok_or_else(|| misuse(root.unknown_key()))?;
+                shape.read(text).map_err(misuse)?
+            }
+        };
+        match (arguments.get_mut(key), value) {
+            (None, value) => drop(arguments.insert(key.clone(), value)),
+            (Some(Value::Array(list)), Value::Array(more)) => list.extend(more),
+            (Some(_), _) => return Err(misuse("given twice, and it is no list".into())),
+        }
+    }
+    Ok(arguments)
+}
+
+/// The arguments of a prompt, which are all strings.
+pub(super) fn as_strings(assignments: &[Assignment]) -> Result<Object, Misuse> {
+    by_schema(assignments, &serde_json::json!({ "additionalProperties": { "type": "string" } }))
+}
+
+/// A schema with all that it refers to or unites.
+pub(super) struct Shape<'a> {
+    root: &'a Value,
+    alternatives: Vec<&'a Value>,
+}
+
+impl<'a> Shape<'a> {
+    pub fn of(schema: &'a Value, root: &'a Value) -> Self {
+        Self::of_all([schema].into_iter(), root)
+    }
+
+    fn of_all(schemas: impl Iterator<Item = &'a Value>, root: &'a Value) -> Self {
+        let mut alternatives: Vec<_> = schemas.take(MOST_ALTERNATIVES).collect();
+        let mut next = 0;
+        while let Some(&schema) = alternatives.get(next) {
+            let referred =
+                schema["$ref"].as_str().and_then(|to| root.pointer(to.strip_prefix('#')?));
+            let united = ["anyOf", "oneOf", "allOf"].into_iter().flat_map(|k| items(schema.get(k)));
+            let room = MOST_ALTERNATIVES - alternatives.len();
+            alternatives.extend(referred.into_iter().chain(united).take(room));
+            next += 1;
+        }
+        Self { root, alternatives }
+    }
+
+    fn members(&self, keyword: &str) -> impl Iterator<Item = &'a Value> {
+        self.alternatives.iter().filter_map(move |schema| schema.get(keyword))
+    }
+
+    /// `None` if the schema names its properties, and has no room for this one.
+    fn property(&self, key: &str) -> Option<Self> {
+        let named = Self::of_all(self.members("properties").filter_map(|p| p.get(key)), self.root);
+        if !named.alternatives.is_empty() {
+            return Some(named);
+        }
+        let further = self.members("additionalProperties").filter(|schema| **schema != false);
+        let further = Self::of_all(further, self.root);
+        let is_open = !further.alternatives.is_empty()
+            || self.members("patternProperties").next().is_some()
+            || self.members("properties").next().is_none();
+        is_open.then_some(further)
+    }
+
+    fn unknown_key(&self) -> String {
+        let lists = self.members("properties").filter_map(Value::as_object);
+        let known: Vec<_> = lists.flat_map(Object::keys).map(String::as_str).collect();
+        if known.is_empty() {
+            return "the tool takes no arguments".into();
+        }
+        format!("no such argument; the tool takes {}", known.join(", "))
+    }
+
+    fn item(&self) -> Self {
+        Self::of_all(self.members("items"), self.root)
+    }
+
+    /// The values of an enumeration.
+    fn choices(&self) -> impl Iterator<Item = &'a Value> {
+        self.members("enum").flat_map(|list| items(Some(list))).chain(self.members("const"))
+    }
+
+    /// Empty if it takes anything.
+    fn types(&self) -> BTreeSet<&'a str> {
+        let named = self.members("type").flat_map(|name| items(Some(name)).iter().chain([name]));
+        named.filter_map(Value::as_str).chain(self.choices().map(type_of)).collect()
+    }
+
+    pub fn is_list(&self) -> bool {
+        self.types().contains("array")
+    }
+
+    /// What to type, in a few words.
+    pub fn describe(&self) -> String {
+        if self.is_list() && self.types().iter().all(|name| ["array", "null"].contains(name)) {
+            return format!("list of {}", self.item().describe_flat());
+        }
+        self.describe_flat()
+    }
+
+    fn describe_flat(&self) -> String {
+        let spell = |choice: &Value| choice.as_str().map_or_else(|| choice.to_string(), Into::into);
+        let mut words: Vec<_> = self.choices().map(spell).collect();
+        if words.is_empty() {
+            words.extend(self.types().into_iter().map(String::from));
+        }
+        if words.is_empty() { "any".into() } else { words.join(" | ") }
+    }
+
+    /// A lone item stands for a list of one.
+    pub fn read(&self, text: &str) -> Result<Value, String> {
+        let listed = || Some(vec![self.item().read_flat(text)?].into());
+        self.read_flat(text)
+            .or_else(|| self.is_list().then(listed)?)
+            .ok_or_else(|| format!("expected {}, got {text:?}", self.describe()))
+    }
+
+    /// Text stays text wherever a string is allowed, so `007` keeps its zeros.
+    fn read_flat(&self, text: &str) -> Option<Value> {
+        let types = self.types();
+        if types.contains("string") {
+            return Some(text.into());
+        }
+        let parsed = json::parse(text).ok();
+        if types.is_empty() {
+            return Some(parsed.unwrap_or_else(|| text.into()));
+        }
+        parsed.filter(|value| {
+            types.contains(type_of(value)) || value.is_number() && types.contains("number")
+        })
+    }
+}
+
+fn type_of(value: &Value) -> &str {
+    match value {
+        Value::Null => "null",
+        Value::Bool(_) => "boolean",
+        Value::Number(number) if number.as_f64().is_some_and(|n| n.fract() == 0.0) => "integer",
+        Value::Number(_) => "number",
+        Value::String(_) => "string",
+        Value::Array(_) => "array",
+        Value::Object(_) => "object",
+    }
+}
+
+/// An object schema's properties, each with whether it is required. Those that are come first, in
+/// the order that `required` gives, which is all that is left of the author's.
+pub(super) fn fields(schema: &Value) -> Vec<(&str, &Value, bool)> {
+    let Some(properties) = schema["properties"].as_object() else { return Vec::new() };
+    let required = items(schema.get("required")).iter().filter_map(Value::as_str);
+    let required = required.filter_map(|name| properties.get_key_value(name));
+    let all =
+        required.map(|field| (field, true)).chain(properties.iter().map(|field| (field, false)));
+    let mut seen = BTreeSet::new();
+    all.filter(|((name, _), _)| seen.insert(*name))
+        .map(|((name, schema), is_required)| (name.as_str(), schema, is_required))
+        .collect()
+}

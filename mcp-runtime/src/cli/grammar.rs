@@ -1,0 +1,206 @@
+//! What may be typed, and what it means.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command, value_parser};
+
+use super::arguments::Assignment;
+use crate::{Implementation, Level, Revision};
+
+/// An argument would show the token to every user of the machine.
+pub(super) const TOKEN_VARIABLE: &str = "MCP_BEARER_TOKEN";
+
+/// What a server's own command line asks for.
+pub(super) enum Mode {
+    Stdio,
+    Http(String),
+    Client(Invocation),
+}
+
+/// A subcommand with its options.
+pub(super) struct Invocation {
+    pub action: Action,
+    pub json: bool,
+    pub log_level: Level,
+    pub revision: Option<Revision>,
+    pub timeout: Option<Duration>,
+    pub idle_timeout: Option<Duration>,
+}
+
+pub(super) enum Action {
+    List,
+    Call { tool: String, arguments: Vec<Assignment>, detach: bool },
+    Resume { task: String },
+    Cancel { task: String },
+    Read { uri: String, raw: bool },
+    Prompt { name: String, arguments: Vec<Assignment> },
+    Check,
+}
+
+/// A server that is not this program.
+pub(super) enum Remote {
+    Url { url: String, headers: Vec<(String, String)> },
+    Child { program: OsString, arguments: Vec<OsString>, shows_stderr: bool },
+}
+
+pub(super) fn parse_for_server(
+    server: &Implementation,
+    words: Vec<OsString>,
+) -> Result<Mode, clap::Error> {
+    let http = option("http", "ADDR", "Serve Streamable HTTP on an address, as 127.0.0.1:8000");
+    let matches = Command::new(server.name().to_owned())
+        .version(server.version().to_owned())
+        .about("An MCP server. With no arguments, it serves one client on stdin and stdout.")
+        .arg(http)
+        .subcommands(subcommands())
+        .args_conflicts_with_subcommands(true)
+        .try_get_matches_from(std::env::args_os().take(1).chain(words))?;
+    Ok(match matches.subcommand() {
+        Some((name, matches)) => Mode::Client(invocation(name, matches)),
+        None => one(&matches, "http").map_or(Mode::Stdio, Mode::Http),
+    })
+}
+
+pub(super) fn parse_for_binary() -> Result<(Invocation, Remote), clap::Error> {
+    let matches = Command::new("mcp")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about("Lists, calls and checks any MCP server.")
+        .after_help("Name the server last: `--url URL`, or `-- COMMAND [ARG]...`.")
+        .subcommands(subcommands().map(with_remote))
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .try_get_matches()?;
+    let (name, matches) = matches.subcommand().expect("clap requires a subcommand");
+    let remote = match one(matches, "url") {
+        Some(url) => Remote::Url { url, headers: many(matches, "header").collect() },
+        None => {
+            let mut words = many(matches, "command");
+            let (program, shows_stderr) =
+                (words.next().unwrap_or_default(), matches.get_flag("stderr"));
+            Remote::Child { program, arguments: words.collect(), shows_stderr }
+        }
+    };
+    Ok((invocation(name, matches), remote))
+}
+
+fn subcommands() -> impl Iterator<Item = Command> {
+    let subject = |name, help| Arg::new("subject").value_name(name).required(true).help(help);
+    let assignments = |help| {
+        let argument = Arg::new("arguments").value_name("KEY=VALUE").action(ArgAction::Append);
+        argument.value_parser(value_parser!(Assignment)).help(help)
+    };
+    let duration = |name, help| option(name, "TIME", help).value_parser(humantime::parse_duration);
+    let limits = [
+        duration("timeout", "Cancel after this long, as 90s or 5m"),
+        duration("idle-timeout", "Cancel after this long without progress"),
+    ];
+    let common = [
+        flag("json", "Print the result as JSON"),
+        option("log-level", "LEVEL", "Least level of logs to show [default: info]")
+            .value_parser(value_parser!(Level)),
+        option("revision", "DATE", "Protocol revision to ask for [default: the server's newest]")
+            .value_parser(value_parser!(Revision)),
+    ];
+    [
+        Command::new("list").about("List the tools, prompts and resources"),
+        Command::new("call")
+            .about("Call a tool, and show its progress and logs")
+            .arg(subject("TOOL", "The tool's name"))
+            .arg(assignments(
+                "Read by the tool's schema. Repeat a key for a list; KEY:=JSON is sent as it is",
+            ))
+            .arg(flag("detach", "If the call becomes a task, print its id and leave it running"))
+            .args(&limits),
+        Command::new("resume")
+            .about("Follow a task to its result")
+            .arg(subject("TASK", "The id that `call --detach` printed"))
+            .args(&limits),
+        Command::new("cancel").about("Stop a task").arg(subject("TASK", "The task's id")),
+        Command::new("read")
+            .about("Read a resource")
+            .arg(subject("URI", "The resource's URI"))
+            .arg(flag("raw", "Write its exact bytes").conflicts_with("json"))
+            .args(&limits),
+        Command::new("prompt")
+            .about("Get a prompt")
+            .arg(subject("NAME", "The prompt's name"))
+            .arg(assignments("The prompt's arguments"))
+            .args(&limits),
+        Command::new("check").about("Report what some hosts would refuse in the tools"),
+    ]
+    .into_iter()
+    .map(move |command| command.args(&common))
+}
+
+fn with_remote(command: Command) -> Command {
+    let header = |text: &str| match text.split_once(':') {
+        Some((name, value)) => Ok((name.trim().to_owned(), value.trim().to_owned())),
+        None => Err("write it as 'NAME: VALUE'"),
+    };
+    command
+        .next_help_heading("Server")
+        .arg(option("url", "URL", "Its Streamable HTTP endpoint"))
+        .arg(
+            option("header", "NAME: VALUE", "A further HTTP header")
+                .action(ArgAction::Append)
+                .value_parser(header)
+                .conflicts_with("command"),
+        )
+        .arg(flag("stderr", "Show what the command writes to stderr").conflicts_with("url"))
+        .arg(
+            Arg::new("command")
+                .value_name("COMMAND")
+                .help("The command that starts it on stdio, after `--`")
+                .num_args(1..)
+                .last(true)
+                .value_parser(value_parser!(OsString)),
+        )
+        .group(ArgGroup::new("server").args(["url", "command"]).required(true))
+        .after_help(format!("With --url, a bearer token is taken from {TOKEN_VARIABLE}."))
+}
+
+fn invocation(name: &str, matches: &ArgMatches) -> Invocation {
+    let subject = one(matches, "subject").unwrap_or_default();
+    let arguments = || many(matches, "arguments").collect();
+    Invocation {
+        action: match name {
+            "call" => Action::Call {
+                tool: subject,
+                arguments: arguments(),
+                detach: matches.get_flag("detach"),
+            },
+            "resume" => Action::Resume { task: subject },
+            "cancel" => Action::Cancel { task: subject },
+            "read" => Action::Read { uri: subject, raw: matches.get_flag("raw") },
+            "prompt" => Action::Prompt { name: subject, arguments: arguments() },
+            "check" => Action::Check,
+            _ => Action::List,
+        },
+        json: matches.get_flag("json"),
+        log_level: one(matches, "log-level").unwrap_or(Level::Info),
+        revision: one(matches, "revision"),
+        timeout: one(matches, "timeout"),
+        idle_timeout: one(matches, "idle-timeout"),
+    }
+}
+
+fn option(name: &'static str, value_name: &'static str, help: &'static str) -> Arg {
+    Arg::new(name).long(name).value_name(value_name).help(help)
+}
+
+fn flag(name: &'static str, help: &'static str) -> Arg {
+    Arg::new(name).long(name).action(ArgAction::SetTrue).help(help)
+}
+
+/// `None` also where the subcommand has no such option.
+fn one<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, name: &str) -> Option<T> {
+    matches.try_get_one(name).ok().flatten().cloned()
+}
+
+fn many<T>(matches: &ArgMatches, name: &str) -> impl Iterator<Item = T>
+where
+    T: Clone + Send + Sync + 'static,
+{
+    matches.get_many(name).into_iter().flatten().cloned()
+}

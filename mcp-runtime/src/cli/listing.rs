@@ -1,0 +1,120 @@
+//! All that a server offers, as `list` shows it.
+
+use std::fmt::{self, Formatter};
+
+use serde_json::{Value, json};
+
+use super::arguments::{Shape, fields};
+use super::text;
+use crate::json::items;
+use crate::{Client, Error, ErrorKind, PromptInfo, ResourceInfo, ResourceTemplateInfo, ToolInfo};
+
+pub(super) struct Listing {
+    heading: String,
+    server: Value,
+    tools: Vec<ToolInfo>,
+    prompts: Vec<PromptInfo>,
+    resources: Vec<ResourceInfo>,
+    templates: Vec<ResourceTemplateInfo>,
+}
+
+/// A list, which is empty if the server does not declare it or does not serve it.
+pub(super) async fn offered<T>(
+    client: &Client,
+    capability: &str,
+    list: impl Future<Output = Result<Vec<T>, Error>>,
+) -> Result<Vec<T>, Error> {
+    if !client.capabilities().contains_key(capability) {
+        return Ok(Vec::new());
+    }
+    match list.await {
+        Err(error) if error.kind() == ErrorKind::Unsupported => Ok(Vec::new()),
+        outcome => outcome,
+    }
+}
+
+impl Listing {
+    pub async fn fetch(client: &Client) -> Result<Self, Error> {
+        let (info, revision) = (client.server_info(), client.revision());
+        let name = info.as_ref().map(|info| format!("{} {}", info.name(), info.version()));
+        Ok(Self {
+            heading: format!("{}, protocol {revision}", name.as_deref().unwrap_or("A server")),
+            server: json!({
+                "serverInfo": info,
+                "protocolVersion": revision.as_str(),
+                "instructions": client.instructions(),
+            }),
+            tools: offered(client, "tools", client.list_tools()).await?,
+            prompts: offered(client, "prompts", client.list_prompts()).await?,
+            resources: offered(client, "resources", client.list_resources()).await?,
+            templates: offered(client, "resources", client.list_resource_templates()).await?,
+        })
+    }
+
+    pub fn into_json(self) -> Value {
+        let mut all = self.server;
+        all["tools"] = json!(self.tools);
+        all["prompts"] = json!(self.prompts);
+        all["resources"] = json!(self.resources);
+        all["resourceTemplates"] = json!(self.templates);
+        all
+    }
+}
+
+impl fmt::Display for Listing {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}", text::line(&self.heading))?;
+        if let Some(instructions) = self.server["instructions"].as_str() {
+            writeln!(f, "{}", text::hanging(instructions, 2))?;
+        }
+        section(f, "Tools", &self.tools, |f, tool| {
+            entry(f, 2, tool.name(), tool.description())?;
+            let root = tool.input_schema();
+            fields(root).into_iter().try_for_each(|(name, schema, is_required)| {
+                let mut usage = format!("{name}=<{}>", Shape::of(schema, root).describe());
+                if let Some(default) = schema.get("default") {
+                    usage += &format!(", default {default}");
+                }
+                argument(f, &usage, is_required, schema)
+            })
+        })?;
+        section(f, "Prompts", &self.prompts, |f, prompt| {
+            entry(f, 2, prompt.name(), prompt.description())?;
+            items(prompt.arguments()).iter().try_for_each(|listed| {
+                let usage = format!("{}=<string>", listed["name"].as_str().unwrap_or_default());
+                argument(f, &usage, listed["required"] == true, listed)
+            })
+        })?;
+        section(f, "Resources", &self.resources, |f, resource| {
+            entry(f, 2, resource.uri(), resource.description())
+        })?;
+        section(f, "Resource templates", &self.templates, |f, template| {
+            entry(f, 2, template.uri_template(), template.description())
+        })
+    }
+}
+
+fn section<T>(
+    f: &mut Formatter<'_>,
+    heading: &str,
+    members: &[T],
+    write: impl Fn(&mut Formatter<'_>, &T) -> fmt::Result,
+) -> fmt::Result {
+    if !members.is_empty() {
+        writeln!(f, "\n{heading}:")?;
+    }
+    members.iter().try_for_each(|member| write(f, member))
+}
+
+fn argument(f: &mut Formatter<'_>, usage: &str, is_required: bool, about: &Value) -> fmt::Result {
+    let usage = if is_required { usage.into() } else { format!("[{usage}]") };
+    entry(f, 6, &usage, about["description"].as_str())
+}
+
+/// A name, with the first paragraph of its description.
+fn entry(f: &mut Formatter<'_>, indent: usize, name: &str, about: Option<&str>) -> fmt::Result {
+    let paragraph = about.unwrap_or_default().trim().lines().map(str::trim);
+    let summary: Vec<_> = paragraph.take_while(|line| !line.is_empty()).collect();
+    let line = format!("{:indent$}{name}  {}", "", summary.join(" "));
+    writeln!(f, "{}", text::line(line.trim_end()))
+}

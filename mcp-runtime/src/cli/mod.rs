@@ -1,0 +1,15 @@
+//! The command line that `Server::run_cli` and the `mcp` binary share.
+
+mod arguments;
+mod commands;
+mod entry;
+mod grammar;
+mod listing;
+mod output;
+mod portability;
+mod questions;
+mod screen;
+mod session;
+mod text;
+
+pub use entry::run_binary;

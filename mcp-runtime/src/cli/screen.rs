@@ -1,0 +1,189 @@
+//! Everything that goes to stderr: a live bar with lines above it, or plain lines alone.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use console::Style;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Layer, SubscriberExt};
+
+use super::text;
+use crate::sync::Mutex;
+use crate::{Level, Log, Progress};
+
+/// The width of the longest common label, `progress`.
+const LABEL_WIDTH: usize = 8;
+/// The bar's length. Progress is fractional, and the bar counts in whole steps.
+const STEPS: u64 = 1000;
+const BAR: &str =
+    "{spinner:.cyan} {prefix:.bold} [{bar:24.cyan/blue}] {percent:>3}% {elapsed:>3} {wide_msg}";
+const SPINNER: &str = "{spinner:.cyan} {prefix:.bold} {elapsed:>3} {wide_msg}";
+
+/// Holds a bar while a request is waited for, if stderr can be redrawn.
+#[derive(Clone)]
+pub(super) struct Screen(Arc<Mutex<Option<ProgressBar>>>);
+
+/// Shows progress until it is dropped.
+pub(super) struct Waiting(Screen);
+
+/// Keeps the bar off the screen until it is dropped.
+pub(super) struct Paused(Option<ProgressBar>);
+
+impl Screen {
+    pub fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    /// Starts with a spinner, which becomes a bar if a total arrives.
+    pub fn wait_for(&self, name: &str) -> Waiting {
+        let is_live = !ProgressDrawTarget::stderr().is_hidden();
+        let bar = is_live.then(|| {
+            let name = console::truncate_str(&text::line(name), 28, "…").into_owned();
+            let bar = ProgressBar::new(STEPS).with_style(style(SPINNER)).with_prefix(name);
+            bar.enable_steady_tick(Duration::from_millis(100));
+            bar
+        });
+        *self.0.lock() = bar;
+        Waiting(self.clone())
+    }
+
+    pub fn pause(&self) -> Paused {
+        let bar = self.bar();
+        // Whatever was drawn stays behind when the target changes, so draw nothing first.
+        if let Some(bar) = &bar {
+            bar.disable_steady_tick();
+            let usual = bar.style();
+            bar.set_style(style(""));
+            bar.force_draw();
+            bar.set_draw_target(ProgressDrawTarget::hidden());
+            bar.set_style(usual);
+        }
+        Paused(bar)
+    }
+
+    fn bar(&self) -> Option<ProgressBar> {
+        self.0.lock().clone()
+    }
+
+    pub fn progress(&self, progress: &Progress) {
+        let summary = summary(progress);
+        match (self.bar(), progress.percent()) {
+            (Some(bar), percent) => {
+                bar.set_style(style(if percent.is_some() { BAR } else { SPINNER }));
+                bar.set_position((percent.unwrap_or(0.0) * STEPS as f64 / 100.0) as u64);
+                bar.set_message(summary);
+            }
+            (None, Some(percent)) => {
+                let line = format!("{:>3}% {summary}", percent.floor());
+                self.labelled("progress", Style::new(), line);
+            }
+            (None, None) => self.labelled("progress", Style::new(), summary),
+        }
+    }
+
+    /// The logger is left out where it only repeats the name of what was called.
+    pub fn log(&self, log: &Log, called: &str) {
+        let colour = match log.level() {
+            Level::Debug => Style::new().dim(),
+            Level::Info => Style::new().green(),
+            Level::Notice => Style::new().cyan(),
+            Level::Warning => Style::new().yellow(),
+            _ => Style::new().red().bold(),
+        };
+        match log.logger().filter(|logger| *logger != called) {
+            Some(logger) => self.labelled(log.level().as_str(), colour, format!("{logger}: {log}")),
+            None => self.labelled(log.level().as_str(), colour, log),
+        }
+    }
+
+    pub fn labelled(&self, label: &str, colour: Style, message: impl Display) {
+        let label = colour.for_stderr().apply_to(format!("{label:>LABEL_WIDTH$}"));
+        self.write(&format!("{label} {}\n", text::hanging(message, LABEL_WIDTH + 1)));
+    }
+
+    /// Moves past the `^C` that a terminal echoes.
+    pub fn end_line(&self) {
+        if io::stderr().is_terminal() {
+            self.write("\n");
+        }
+    }
+
+    /// Why the command failed.
+    pub fn error(&self, message: impl Display) {
+        let label = Style::new().red().bold().for_stderr().apply_to("error:");
+        self.write(&format!("{label} {}\n", text::hanging(message, 2)));
+    }
+
+    /// Writes text that is already safe. With stderr closed, there is nobody left to tell.
+    pub fn write(&self, safe: &str) {
+        let write = || drop(io::stderr().write_all(safe.as_bytes()));
+        match self.bar() {
+            Some(bar) => bar.suspend(write),
+            None => write(),
+        }
+    }
+
+    /// Puts this process's warnings, and what `RUST_LOG` adds, above the bar, unless the program
+    /// has a subscriber. Logs are left out, because they arrive through the client.
+    pub fn show_tracing(&self) {
+        let asked = std::env::var("RUST_LOG").ok().filter(|list| !list.is_empty());
+        let asked: Targets = asked.and_then(|list| list.parse().ok()).unwrap_or_default();
+        let level = asked.default_level().unwrap_or(LevelFilter::WARN);
+        let screen = self.clone();
+        let printer = tracing_subscriber::fmt::layer()
+            .with_ansi(false)
+            .without_time()
+            .with_writer(move || screen.clone())
+            .with_filter(asked.with_default(level).with_target("mcp::log", LevelFilter::OFF));
+        let _ =
+            tracing::subscriber::set_global_default(tracing_subscriber::registry().with(printer));
+    }
+}
+
+/// `tracing` writes each event in one piece.
+impl Write for Screen {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        self.labelled("tracing", Style::new().dim(), String::from_utf8_lossy(event).trim());
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        let bar = self.0.0.lock().take();
+        bar.inspect(|bar| bar.finish_and_clear());
+    }
+}
+
+impl Drop for Paused {
+    fn drop(&mut self) {
+        if let Some(bar) = self.0.take().filter(|bar| !bar.is_finished()) {
+            bar.set_draw_target(ProgressDrawTarget::stderr());
+            bar.enable_steady_tick(Duration::from_millis(100));
+        }
+    }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the templates are valid").progress_chars("=> ")
+}
+
+/// The count and the message. A count out of 100 would only repeat the percentage.
+fn summary(progress: &Progress) -> String {
+    // Rounding hides the negligible steps of a heartbeat.
+    let round = |number: f64| (number * 100.0).round() / 100.0;
+    let count = match progress.total() {
+        Some(100.0) => String::new(),
+        Some(total) => format!("{}/{}", round(progress.done()), round(total)),
+        None => round(progress.done()).to_string(),
+    };
+    format!("{count} {}", text::line(progress.message().unwrap_or_default())).trim().to_owned()
+}

@@ -1,0 +1,152 @@
+//! One subcommand from start to end: connecting, Ctrl-C, and letting the server finish.
+
+use std::process::{Command, ExitCode};
+
+use console::Style;
+use tokio::signal::ctrl_c;
+use tokio::task::JoinHandle;
+
+use super::arguments::Misuse;
+use super::commands::Commands;
+use super::grammar::{Action, Invocation, Remote, TOKEN_VARIABLE};
+use super::questions::Interviewer;
+use super::screen::Screen;
+use crate::call::race;
+use crate::error::describe;
+use crate::{Client, ClientBuilder, Error, ErrorKind, Server};
+
+pub(super) const MISUSED: u8 = 2;
+/// What a shell reports of a program that SIGINT ended.
+pub(super) const INTERRUPTED: u8 = 130;
+
+pub(super) enum Target {
+    Own(Box<Server>),
+    Remote(Remote),
+}
+
+/// What must be wound up, however far the subcommand came.
+#[derive(Default)]
+struct Session {
+    client: Option<Client>,
+    own_server: Option<JoinHandle<Result<(), Error>>>,
+}
+
+pub(super) async fn run(target: Target, invocation: Invocation, screen: Screen) -> ExitCode {
+    let mut session = Session::default();
+    let work = async {
+        let client = session.connect(target, builder(&invocation, &screen), &screen).await?;
+        Commands { client, invocation: &invocation, screen: &screen }.perform().await
+    };
+    // Dropping the work cancels its request.
+    let code = match race(work, ctrl_c()).await {
+        Some(Ok(code)) => code,
+        Some(Err(error)) => report(&error, &screen),
+        None => {
+            screen.end_line();
+            screen.error("cancelled");
+            INTERRUPTED.into()
+        }
+    };
+    race(session.end(), second_interrupt(&screen)).await.map_or(INTERRUPTED.into(), |()| code)
+}
+
+/// Resolves at Ctrl-C, and says so if that is long in coming.
+pub(super) async fn second_interrupt(screen: &Screen) {
+    let explain = async {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        screen.labelled("waiting", Style::new().dim(), "for the server to finish; Ctrl-C quits");
+        std::future::pending::<()>().await;
+    };
+    race(ctrl_c(), explain).await;
+}
+
+fn report(error: &anyhow::Error, screen: &Screen) -> ExitCode {
+    let mut message = describe(error.as_ref());
+    if error.downcast_ref().is_some_and(|error: &Error| error.kind() == ErrorKind::Unauthorized) {
+        message += &format!("\nThe bearer token is taken from {TOKEN_VARIABLE}.");
+    }
+    screen.error(message);
+    if error.is::<Misuse>() { MISUSED.into() } else { ExitCode::FAILURE }
+}
+
+fn builder(invocation: &Invocation, screen: &Screen) -> ClientBuilder {
+    let called = match &invocation.action {
+        Action::Call { tool: name, .. } | Action::Prompt { name, .. } => name.clone(),
+        _ => String::new(),
+    };
+    let (logs, events, interviewer) =
+        (screen.clone(), screen.clone(), Interviewer::new(screen.clone()));
+    let builder = Client::builder()
+        .log_level(invocation.log_level)
+        .on_log(move |log| logs.log(&log, &called))
+        .on_other_notification(move |method, params| {
+            events.labelled("event", Style::new().blue(), format_args!("{method} {params}"));
+        })
+        .on_elicit(move |question| interviewer.clone().ask(question));
+    invocation.revision.into_iter().fold(builder, ClientBuilder::revision)
+}
+
+impl Session {
+    async fn connect(
+        &mut self,
+        target: Target,
+        mut builder: ClientBuilder,
+        screen: &Screen,
+    ) -> Result<&Client, Error> {
+        let client = match target {
+            Target::Own(server) => self.connect_own(*server, builder).await,
+            Target::Remote(Remote::Url { url, headers }) => {
+                if let Ok(token) = std::env::var(TOKEN_VARIABLE)
+                    && !token.trim().is_empty()
+                {
+                    builder = builder.bearer_token(token.trim());
+                }
+                for (name, value) in headers {
+                    builder = builder.header(name, value);
+                }
+                builder.connect_http(url).await
+            }
+            Target::Remote(Remote::Child { program, arguments, shows_stderr }) => {
+                let mut command = Command::new(program);
+                // The token is meant for some other server.
+                command.args(arguments).env_remove(TOKEN_VARIABLE);
+                if shows_stderr {
+                    let screen = screen.clone();
+                    builder = builder
+                        .on_stderr(move |line| screen.labelled("stderr", Style::new().dim(), line));
+                }
+                builder.connect_stdio(command).await
+            }
+        };
+        Ok(self.client.insert(client?))
+    }
+
+    /// `connect_server` would not tell when the server has finished its shielded work.
+    async fn connect_own(
+        &mut self,
+        server: Server,
+        builder: ClientBuilder,
+    ) -> Result<Client, Error> {
+        let (near, far) = tokio::io::duplex(64 << 10);
+        let (reader, writer) = tokio::io::split(far);
+        self.own_server = Some(tokio::spawn(server.serve_io(reader, writer)));
+        let (reader, writer) = tokio::io::split(near);
+        let outcome = builder.connect_io(reader, writer).await;
+        // A mistake in the set-up says more than the closed connection that it causes.
+        if let Some(serving) = self.own_server.take_if(|_| outcome.is_err())
+            && let Ok(Err(error)) = serving.await
+        {
+            return Err(error);
+        }
+        outcome
+    }
+
+    async fn end(self) {
+        if let Some(client) = self.client {
+            client.close().await;
+        }
+        if let Some(serving) = self.own_server {
+            let _ = serving.await;
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The backend of a server that is one process.
+
+use std::collections::{BTreeSet, HashMap};
+use std::future::ready;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{Backend, Event, Keeping, Pending, Stored, Subscriber};
+use crate::sync::{Mutex, RwLock};
+
+#[derive(Default)]
+pub(super) struct Memory {
+    records: Mutex<Records>,
+    subscribers: RwLock<Vec<Subscriber>>,
+}
+
+#[derive(Default)]
+struct Records {
+    by_id: HashMap<String, Entry>,
+    by_expiry: BTreeSet<(Instant, String)>,
+}
+
+struct Entry {
+    text: String,
+    version: u64,
+    leased_until: Instant,
+}
+
+impl Memory {
+    /// Works on the records that have not expired.
+    fn with<T: Send + 'static>(&self, work: impl FnOnce(&mut Records) -> T) -> Pending<'_, T> {
+        let (mut records, now) = (self.records.lock(), Instant::now());
+        while records.by_expiry.first().is_some_and(|(expiry, _)| *expiry <= now) {
+            if let Some((_, id)) = records.by_expiry.pop_first() {
+                records.by_id.remove(&id);
+            }
+        }
+        Box::pin(ready(Ok(work(&mut records))))
+    }
+}
+
+impl Backend for Memory {
+    fn create<'a>(&'a self, id: &'a str, text: &'a str, keeping: Keeping) -> Pending<'a, bool> {
+        self.with(|records| {
+            let has_room = records.by_id.len() < keeping.most_records;
+            if has_room {
+                let now = Instant::now();
+                let entry =
+                    Entry { text: text.into(), version: 0, leased_until: now + keeping.lease };
+                records.by_id.insert(id.into(), entry);
+                records.by_expiry.insert((now + keeping.lifetime, id.into()));
+            }
+            has_room
+        })
+    }
+
+    fn read<'a>(&'a self, id: &'a str) -> Pending<'a, Option<Stored>> {
+        self.with(|records| {
+            records.by_id.get(id).map(|entry| Stored {
+                text: entry.text.clone(),
+                version: entry.version,
+                is_leased: Instant::now() < entry.leased_until,
+            })
+        })
+    }
+
+    fn replace<'a>(&'a self, id: &'a str, version: u64, text: &'a str) -> Pending<'a, bool> {
+        self.with(|records| match records.by_id.get_mut(id) {
+            Some(entry) if entry.version == version => {
+                (entry.text, entry.version) = (text.into(), version + 1);
+                true
+            }
+            _ => false,
+        })
+    }
+
+    fn renew<'a>(&'a self, id: &'a str, lease: Duration) -> Pending<'a, ()> {
+        self.with(|records| {
+            if let Some(entry) = records.by_id.get_mut(id) {
+                entry.leased_until = Instant::now() + lease;
+            }
+        })
+    }
+
+    fn publish(&self, event: Event) {
+        self.subscribers.read().iter().for_each(|subscriber| subscriber(&event));
+    }
+
+    fn subscribe(&self, subscriber: Subscriber) {
+        self.subscribers.write().push(subscriber);
+    }
+}

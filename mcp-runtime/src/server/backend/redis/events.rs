@@ -1,0 +1,204 @@
+//! Events between replicas: their format, and the queue in which they wait for the store.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+
+use crate::Error;
+use crate::call::{share_worker, until};
+use crate::model::Kind;
+use crate::server::backend::{Event, Subscriber};
+use crate::sync::{Mutex, RwLock};
+use crate::wire::Change;
+
+const FORMAT: u64 = 1;
+/// Past this, one "refresh everything" takes the place of all that is queued.
+const MOST_QUEUED_BYTES: usize = 1 << 20;
+
+pub(super) struct Events {
+    /// The store echoes a replica's own events, which its subscribers have heard already.
+    sender: String,
+    subscribers: RwLock<Vec<Subscriber>>,
+    queue: Mutex<Queue>,
+    queued: Notify,
+}
+
+/// Events say only that something has changed, so neither their order nor repeats matter.
+#[derive(Default)]
+struct Queue {
+    payloads: BTreeSet<String>,
+    bytes: usize,
+    has_lost_some: bool,
+}
+
+/// Events on their way. Unless it is confirmed, they count as lost.
+pub(super) struct Batch<'a> {
+    pub payloads: BTreeSet<String>,
+    events: &'a Events,
+}
+
+impl Batch<'_> {
+    pub fn confirm(mut self) {
+        self.payloads.clear();
+    }
+}
+
+impl Drop for Batch<'_> {
+    fn drop(&mut self) {
+        self.events.queue.lock().has_lost_some |= !self.payloads.is_empty();
+    }
+}
+
+impl Events {
+    pub fn new() -> Result<Self, Error> {
+        let sender = format!("{:016x}", getrandom::u64().map_err(Error::setup)?);
+        let (subscribers, queue, queued) = Default::default();
+        Ok(Self { sender, subscribers, queue, queued })
+    }
+
+    pub fn subscribe(&self, subscriber: Subscriber) {
+        self.subscribers.write().push(subscriber);
+    }
+
+    /// Tells the subscribers of this process.
+    pub fn deliver(&self, event: &Event) {
+        self.subscribers.read().iter().for_each(|subscriber| subscriber(event));
+    }
+
+    pub fn publish(&self, event: &Event) {
+        self.deliver(event);
+        let payload = self.encode(event);
+        let mut queue = self.queue.lock();
+        if !queue.payloads.contains(&payload) {
+            queue.bytes += payload.len();
+            queue.payloads.insert(payload);
+        }
+        if queue.bytes > MOST_QUEUED_BYTES {
+            *queue = Queue { has_lost_some: true, ..Queue::default() };
+        }
+        drop(queue);
+        self.queued.notify_waiters();
+        share_worker();
+    }
+
+    pub async fn next_batch(&self) -> Batch<'_> {
+        until(&self.queued, || {
+            let queue = self.queue.lock();
+            queue.has_lost_some || !queue.payloads.is_empty()
+        })
+        .await;
+        let Queue { mut payloads, has_lost_some, .. } = std::mem::take(&mut *self.queue.lock());
+        if has_lost_some {
+            payloads.insert(self.encode(&Event::Missed));
+        }
+        Batch { payloads, events: self }
+    }
+
+    /// What cannot be read, such as an event from a later release, may stand for any change.
+    pub fn receive(&self, payload: &[u8]) {
+        let message: Value = serde_json::from_slice(payload).unwrap_or_default();
+        if message["from"] != self.sender {
+            self.deliver(&decode(&message).unwrap_or(Event::Missed));
+        }
+    }
+
+    fn encode(&self, event: &Event) -> String {
+        let (kind, subject) = match event {
+            Event::Changed(Change::List(kind)) => ("list", kind.plural()),
+            Event::Changed(Change::Resource(uri)) => ("resource", uri.as_str()),
+            Event::Task(id) => ("task", id.as_str()),
+            Event::Missed => ("missed", ""),
+        };
+        json!({ "format": FORMAT, "from": self.sender, "kind": kind, "subject": subject })
+            .to_string()
+    }
+}
+
+fn decode(message: &Value) -> Option<Event> {
+    let subject = message["subject"].as_str().filter(|_| message["format"] == FORMAT)?;
+    Some(match message["kind"].as_str()? {
+        "list" => {
+            let kind = Kind::ALL.into_iter().find(|kind| kind.plural() == subject)?;
+            Event::Changed(Change::List(kind))
+        }
+        "resource" => Event::Changed(Change::Resource(subject.into())),
+        "task" => Event::Task(subject.into()),
+        _ => Event::Missed,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    /// A replica's events, and what its subscriber has heard.
+    fn replica() -> (Events, Arc<Mutex<Vec<String>>>) {
+        let (events, heard) = (Events::new().unwrap(), Arc::<Mutex<Vec<_>>>::default());
+        let log = heard.clone();
+        events.subscribe(Box::new(move |event| log.lock().push(format!("{event:?}"))));
+        (events, heard)
+    }
+
+    async fn relay(from: &Events, to: &[&Events]) {
+        let batch = from.next_batch().await;
+        for payload in &batch.payloads {
+            to.iter().for_each(|events| events.receive(payload.as_bytes()));
+        }
+        batch.confirm();
+    }
+
+    #[tokio::test]
+    async fn each_replica_hears_an_event_once() {
+        let ((a, heard_by_a), (b, heard_by_b)) = (replica(), replica());
+        a.publish(&Event::Changed(Change::List(Kind::Prompt)));
+        assert_eq!(*heard_by_a.lock(), ["Changed(List(Prompt))"]);
+        relay(&a, &[&a, &b]).await;
+        assert_eq!(*heard_by_a.lock(), ["Changed(List(Prompt))"]);
+        assert_eq!(*heard_by_b.lock(), ["Changed(List(Prompt))"]);
+    }
+
+    #[tokio::test]
+    async fn a_full_queue_becomes_a_request_to_refresh() {
+        let ((a, _), (b, heard)) = (replica(), replica());
+        for number in 0..5000 {
+            a.publish(&Event::Changed(Change::Resource(format!("{number:01000}"))));
+            let queued: usize = a.queue.lock().payloads.iter().map(String::len).sum();
+            assert!(queued <= MOST_QUEUED_BYTES);
+        }
+        relay(&a, &[&b]).await;
+        assert!(heard.lock().contains(&"Missed".to_owned()));
+    }
+
+    #[tokio::test]
+    async fn a_batch_that_may_be_lost_becomes_a_request_to_refresh() {
+        let ((a, _), (b, heard)) = (replica(), replica());
+        a.publish(&Event::Task("one".into()));
+        drop(a.next_batch().await);
+        relay(&a, &[&b]).await;
+        assert_eq!(*heard.lock(), ["Missed"]);
+    }
+
+    /// Replicas of different releases meet in every rolling update, so these lines never change.
+    #[test]
+    fn format_1_is_read_and_anything_else_means_refresh() {
+        let cases = [
+            (r#"{"format":1,"from":"a","kind":"list","subject":"tools"}"#, "Changed(List(Tool))"),
+            (
+                r#"{"format":1,"from":"a","kind":"resource","subject":"x:y"}"#,
+                r#"Changed(Resource("x:y"))"#,
+            ),
+            (r#"{"format":1,"from":"a","kind":"task","subject":"7"}"#, r#"Task("7")"#),
+            (r#"{"format":1,"from":"a","kind":"missed","subject":""}"#, "Missed"),
+            (r#"{"format":2,"from":"a","kind":"task","subject":"7"}"#, "Missed"),
+            ("[not JSON", "Missed"),
+        ];
+        for (payload, expected) in cases {
+            let (events, heard) = replica();
+            events.receive(payload.as_bytes());
+            assert_eq!(*heard.lock(), [expected], "{payload}");
+        }
+    }
+}

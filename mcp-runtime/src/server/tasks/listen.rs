@@ -1,0 +1,94 @@
+//! Status notifications on a listen stream.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use tokio::time::{Instant, timeout_at};
+
+use super::Tasks;
+use super::store::Reader;
+use super::watch::Watch;
+use crate::Error;
+use crate::call::{Exchange, Urgency};
+use crate::json::Object;
+use crate::wire::{Terms, task};
+
+/// Each costs a read of the store at every tick.
+const MOST_FOLLOWED: usize = 256;
+
+/// The tasks that one stream follows.
+pub(in crate::server) struct Following {
+    tasks: Arc<Tasks>,
+    watch: Watch,
+    /// By id, a digest of the last notification.
+    sent: BTreeMap<String, Option<[u8; 32]>>,
+}
+
+impl Following {
+    /// `None` if the filter names no task.
+    pub fn plan(
+        tasks: &Arc<Tasks>,
+        filter: Option<&Value>,
+        terms: &Terms,
+    ) -> Result<Option<Self>, Error> {
+        let ids = task::read_filter(filter)?;
+        if ids.is_empty() {
+            return Ok(None);
+        }
+        task::require(terms, "taskIds")?;
+        if ids.len() > MOST_FOLLOWED {
+            let problem = format!("one stream can follow at most {MOST_FOLLOWED} tasks");
+            return Err(Error::invalid_params(problem));
+        }
+        let sent = ids.iter().map(|id| (id.clone(), None)).collect();
+        Ok(Some(Self { tasks: tasks.clone(), watch: tasks.watchers.watch(ids, false), sent }))
+    }
+
+    /// Keeps the tasks that this caller may read, and names them in the acknowledgement.
+    pub async fn agree(&mut self, exchange: &Exchange, params: &mut Object) -> Result<(), Error> {
+        for id in std::mem::take(&mut self.sent).into_keys() {
+            let record = self.tasks.revise(&id, Reader::Listener(&exchange.origin), |_| false);
+            self.sent.extend(record.await?.map(|_| (id.clone(), None)));
+        }
+        task::acknowledge(params, self.sent.keys().map(String::as_str));
+        Ok(())
+    }
+
+    /// Sends each task as it is now and whenever it changes. It also looks unprompted, because
+    /// events can be lost and a dead replica sends none.
+    pub async fn run(mut self, exchange: &Exchange) {
+        while !self.sent.is_empty() {
+            let next_tick = Instant::now() + self.tasks.settings.tick();
+            let mut due = self.sent.keys().cloned().collect();
+            loop {
+                for id in due {
+                    self.look(id, exchange).await;
+                }
+                match timeout_at(next_tick, self.watch.written()).await {
+                    Ok(written) if Instant::now() < next_tick => due = written,
+                    _ => break,
+                }
+            }
+        }
+        std::future::pending().await
+    }
+
+    async fn look(&mut self, id: String, exchange: &Exchange) {
+        let Some(sent) = self.sent.get_mut(&id) else { return };
+        // What cannot be read now is tried again at the next tick.
+        let reader = Reader::Listener(&exchange.origin);
+        let Ok(record) = self.tasks.revise(&id, reader, |_| false).await else { return };
+        if let Some(record) = &record {
+            let message = task::notification(&record.task, &exchange.id);
+            let digest = Some(Sha256::digest(&message).into());
+            if std::mem::replace(sent, digest) != digest {
+                let _ = exchange.send(&message, Urgency::Ordinary).await;
+            }
+        }
+        if record.is_none_or(|record| record.task.status.is_final()) {
+            self.sent.remove(&id);
+        }
+    }
+}

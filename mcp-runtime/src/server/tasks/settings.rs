@@ -1,0 +1,68 @@
+//! The settings for tasks.
+
+use std::time::Duration;
+
+use crate::Server;
+use crate::server::settings::FOR_EVER;
+
+#[derive(Clone, Copy)]
+pub(crate) struct TaskSettings {
+    pub(super) most: usize,
+    pub(super) lifetime: Duration,
+    pub(super) lease: Duration,
+    pub(super) poll_interval: Duration,
+}
+
+impl Default for TaskSettings {
+    fn default() -> Self {
+        Self {
+            most: 10_000,
+            lifetime: Duration::from_secs(3600),
+            lease: Duration::from_secs(30),
+            poll_interval: Duration::from_secs(1),
+        }
+    }
+}
+
+impl TaskSettings {
+    /// How often a lease is renewed and a record is read unprompted. One renewal may fail.
+    pub(super) fn tick(&self) -> Duration {
+        self.lease / 3
+    }
+}
+
+impl Server {
+    /// Sets how many tasks may exist, counting those that have ended and not yet expired. A call
+    /// that would make one more is refused. The default is 10,000.
+    pub fn max_tasks(mut self, tasks: usize) -> Self {
+        self.settings.tasks.most = tasks;
+        self
+    }
+
+    /// Sets how long a task exists, from its start. Then its result is gone, and its handler is
+    /// stopped if it still runs. The default is one hour.
+    pub fn task_lifetime(mut self, period: Duration) -> Self {
+        self.settings.tasks.lifetime = self.task_period("task_lifetime", period);
+        self
+    }
+
+    /// Sets how long a replica may be silent before the others report its tasks as failed. The
+    /// default is 30 s.
+    pub fn task_lease(mut self, period: Duration) -> Self {
+        self.settings.tasks.lease = self.task_period("task_lease", period);
+        self
+    }
+
+    /// Sets how long clients are asked to wait between two looks at a task. The default is 1 s.
+    pub fn task_poll_interval(mut self, period: Duration) -> Self {
+        self.settings.tasks.poll_interval = self.task_period("task_poll_interval", period);
+        self
+    }
+
+    fn task_period(&mut self, setting: &str, period: Duration) -> Duration {
+        if period < Duration::from_millis(1) {
+            self.problems.push(format!("`{setting}` must be at least 1 ms, not {period:?}"));
+        }
+        period.min(FOR_EVER)
+    }
+}

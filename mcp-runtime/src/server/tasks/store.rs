@@ -1,0 +1,94 @@
+//! Reading and changing a record, when other replicas may be doing the same.
+
+use super::Tasks;
+use super::record::Record;
+use crate::call::Origin;
+use crate::server::backend::{Event, Keeping, Unavailable};
+use crate::wire::task::timestamp;
+use crate::{Error, json};
+
+/// 128 random bits, in hexadecimal digits so that no id looks like an option on a command line.
+const ID_LENGTH: usize = 32;
+/// Each lost race means that someone else's write went through, so a few attempts are plenty.
+const MOST_ATTEMPTS: usize = 32;
+
+impl From<Unavailable> for Error {
+    fn from(Unavailable(cause): Unavailable) -> Self {
+        tracing::warn!("the task store is unavailable: {cause}");
+        Self::internal("the task store is unavailable; try again later")
+    }
+}
+
+/// Who looks at a record.
+#[derive(Clone, Copy)]
+pub(super) enum Reader<'a> {
+    /// The replica that runs the handler.
+    Keeper,
+    Client(&'a Origin),
+    /// A client for whom a lack of scopes hides the task, so that the rest of its stream works.
+    Listener(&'a Origin),
+}
+
+impl Tasks {
+    pub(super) async fn create(
+        &self,
+        origin: &Origin,
+        scopes: Vec<String>,
+    ) -> Result<Record, Error> {
+        let id = format!("{:0ID_LENGTH$x}", u128::from_le_bytes(crate::call::questions::random()?));
+        let record = Record::new(id, origin.principal(), scopes, &self.settings);
+        let super::TaskSettings { most, lifetime, lease, .. } = self.settings;
+        let keeping = Keeping { lifetime, lease, most_records: most };
+        if self.backend.create(&record.task.task_id, &record.encode()?, keeping).await? {
+            return Ok(record);
+        }
+        Err(Error::internal(format!(
+            "the server holds {most} tasks, its `max_tasks`; this one was not started"
+        )))
+    }
+
+    /// The record, after `change` if the task has not ended. `change` says whether
+    /// it changed anything, and may be called again. `None` if the reader has no such task.
+    pub(super) async fn revise(
+        &self,
+        id: &str,
+        reader: Reader<'_>,
+        mut change: impl FnMut(&mut Record) -> bool,
+    ) -> Result<Option<Record>, Error> {
+        if id.len() != ID_LENGTH || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Ok(None);
+        }
+        for _ in 0..MOST_ATTEMPTS {
+            let Some(stored) = self.backend.read(id).await? else { return Ok(None) };
+            let mut record = Record::decode(&stored.text)?;
+            let owns = |origin: &Origin| record.principal == origin.principal();
+            match reader {
+                Reader::Keeper => {}
+                Reader::Client(origin) if owns(origin) => origin.require(&record.scopes)?,
+                Reader::Listener(origin) if owns(origin) && origin.allows(&record.scopes) => {}
+                _ => return Ok(None),
+            }
+            if record.task.status.is_final() {
+                return Ok(Some(record));
+            }
+            if !stored.is_leased && !self.watchers.is_kept_here(id) {
+                record.fail(&Error::internal(
+                    "the server that ran this task was lost. What it had done by then has not been undone, and the task will not be run again.",
+                ));
+            } else if !change(&mut record) {
+                return Ok(Some(record));
+            }
+            record.task.last_updated_at = timestamp();
+            if self.backend.replace(id, stored.version, &record.encode()?).await? {
+                self.backend.publish(Event::Task(id.into()));
+                return Ok(Some(record));
+            }
+        }
+        Err(Error::internal("the task is changing too fast to be written; try again"))
+    }
+}
+
+/// The same for another caller's task, so that its existence does not show.
+pub(super) fn unknown(id: &str) -> Error {
+    Error::invalid_params(format!("there is no task {:?}; it may have expired", json::excerpt(id)))
+}

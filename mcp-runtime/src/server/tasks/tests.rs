@@ -1,0 +1,199 @@
+//! What only a store that is shared, or that fails, can show.
+
+use std::future::ready;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::record::Record;
+use super::store::Reader;
+use super::{TaskSettings, Tasks};
+use crate::call::{Exchange, Origin, Outbox, Responder, Working};
+use crate::server::backend::{
+    self, Backend, Event, Keeping, Pending, Stored, Subscriber, Unavailable,
+};
+use crate::server::settings::Settings;
+use crate::wire::task::{Status, Task};
+use crate::wire::{Handshake, Reply};
+use crate::{Context, Error, RequestId, Revision, ToolOutput, json};
+
+const LEASE: Duration = Duration::from_secs(30);
+
+/// One replica's line to a shared store. It can be cut, and it loses every event.
+struct Line {
+    store: Arc<dyn Backend>,
+    is_cut: AtomicBool,
+}
+
+impl Line {
+    fn pass<'a, T: Send + 'a>(&self, call: impl FnOnce() -> Pending<'a, T>) -> Pending<'a, T> {
+        if self.is_cut.load(SeqCst) {
+            return Box::pin(ready(Err(Unavailable("secret-host refused".into()))));
+        }
+        call()
+    }
+}
+
+impl Backend for Line {
+    fn create<'a>(&'a self, id: &'a str, text: &'a str, keeping: Keeping) -> Pending<'a, bool> {
+        self.pass(|| self.store.create(id, text, keeping))
+    }
+
+    fn read<'a>(&'a self, id: &'a str) -> Pending<'a, Option<Stored>> {
+        self.pass(|| self.store.read(id))
+    }
+
+    fn replace<'a>(&'a self, id: &'a str, version: u64, text: &'a str) -> Pending<'a, bool> {
+        self.pass(|| self.store.replace(id, version, text))
+    }
+
+    fn renew<'a>(&'a self, id: &'a str, lease: Duration) -> Pending<'a, ()> {
+        self.pass(|| self.store.renew(id, lease))
+    }
+
+    fn publish(&self, _event: Event) {}
+
+    fn subscribe(&self, _subscriber: Subscriber) {}
+}
+
+struct Replica {
+    line: Arc<Line>,
+    tasks: Arc<Tasks>,
+}
+
+fn replicas() -> [Replica; 2] {
+    let store = backend::open(&Settings::new("shared".into(), "1".into())).unwrap();
+    [store.clone(), store].map(|store| {
+        let line = Arc::new(Line { store, is_cut: false.into() });
+        let settings = TaskSettings { lease: LEASE, ..TaskSettings::default() };
+        Replica { tasks: Tasks::new(line.clone(), settings), line }
+    })
+}
+
+impl Replica {
+    fn cut(&self, is_cut: bool) {
+        self.line.is_cut.store(is_cut, SeqCst);
+    }
+
+    /// The test plays the handler.
+    async fn start(&self) -> Result<(String, Context, Working), Error> {
+        let (outbox, mut response) = (Outbox::new(1 << 20), Vec::new());
+        let terms = Handshake::anonymous(Revision::NEWEST).into();
+        let session = Context::detached().exchange.session.clone();
+        let exchange = Exchange::new(RequestId::number(1), terms, session, "job".into());
+        let working = exchange.open(Responder::new(outbox.clone())).unwrap();
+        working.0.allow_task(Some(self.tasks.keeper(Vec::new())));
+        let ctx = Context::new(working.0.clone());
+        ctx.start_task().await?;
+        outbox.take(&mut response);
+        let response: Value = serde_json::from_slice(&response).unwrap();
+        Ok((response["result"]["taskId"].as_str().unwrap().into(), ctx, working))
+    }
+
+    async fn get(&self, id: &str) -> Result<Task, Error> {
+        let origin = Origin::default();
+        Ok(self.tasks.revise(id, Reader::Client(&origin), |_| false).await?.unwrap().task)
+    }
+
+    async fn status(&self, id: &str) -> Status {
+        self.get(id).await.unwrap().status
+    }
+}
+
+fn finish(ctx: &Context) {
+    assert!(ctx.exchange.finish(None, Ok(Reply::Tool(ToolOutput::from("done")))).is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_replicas_task_fails_after_the_lease_and_its_handler_then_stops() {
+    let [owner, other] = replicas();
+    let (id, ctx, _working) = owner.start().await.unwrap();
+    sleep(LEASE * 5 + Duration::from_secs(1)).await;
+    owner.cut(true);
+    sleep(LEASE - Duration::from_secs(2)).await;
+    assert_eq!(other.status(&id).await, Status::Working);
+    sleep(Duration::from_secs(2)).await;
+    assert_eq!(other.get(&id).await.unwrap().error.unwrap()["code"], -32603);
+    assert!(!ctx.is_cancelled());
+
+    owner.cut(false);
+    sleep(Duration::from_secs(2)).await;
+    assert!(ctx.is_cancelled());
+    finish(&ctx);
+    sleep(LEASE).await;
+    assert_eq!(owner.status(&id).await, Status::Failed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancellation_arrives_without_its_event() {
+    let [owner, other] = replicas();
+    let (id, ctx, _working) = owner.start().await.unwrap();
+    let cancel = |record: &mut Record| {
+        record.end(Status::Cancelled);
+        true
+    };
+    other.tasks.revise(&id, Reader::Client(&Origin::default()), cancel).await.unwrap();
+    sleep(LEASE / 3 + Duration::from_millis(10)).await;
+    assert!(ctx.is_cancelled());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_is_a_clear_error_and_an_outcome_waits_for_its_end() {
+    let [owner, other] = replicas();
+    let (id, ctx, _working) = owner.start().await.unwrap();
+    owner.cut(true);
+    finish(&ctx);
+    for error in [owner.start().await.err().unwrap(), owner.get(&id).await.unwrap_err()] {
+        assert_eq!(error.code(), Some(-32603));
+        assert_eq!(error.to_string(), "the task store is unavailable; try again later");
+    }
+    sleep(LEASE * 2).await;
+    owner.cut(false);
+    assert_eq!(owner.status(&id).await, Status::Working);
+    owner.tasks.flush().await;
+    assert_eq!(other.status(&id).await, Status::Completed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_finds_the_task_and_stores_its_failure() {
+    let [owner, other] = replicas();
+    let (id, ctx, _working) = owner.start().await.unwrap();
+    for exchange in ctx.exchange.env().all_unanswered() {
+        exchange.interrupt("Shut down".into(), |text| Err(Error::internal(text))).await;
+    }
+    owner.tasks.flush().await;
+    assert!(other.get(&id).await.unwrap().status_message.unwrap().starts_with("Shut down"));
+    assert!(ctx.exchange.env().all_unanswered().is_empty());
+}
+
+/// Never change the fixture. A new format gets a new one beside it.
+#[test]
+fn records_of_format_1_are_read() {
+    let lines: Vec<_> = include_str!("records-v1.jsonl").lines().collect();
+    let mut records: Vec<_> = lines.iter().map(|line| Record::decode(line).unwrap()).collect();
+    let statuses: Vec<_> = records.iter().map(|record| record.task.status).collect();
+    use Status::{Cancelled, Completed, Failed, InputRequired, Working};
+    assert_eq!(statuses, [Working, InputRequired, Completed, Failed, Cancelled]);
+    for (record, line) in records.iter().zip(&lines) {
+        let stored = json::parse(line).unwrap();
+        assert_eq!(json!(record.task), stored["task"]);
+        assert_eq!((&*record.principal, &record.scopes[..]), ("user-17", &["jobs".to_owned()][..]));
+    }
+
+    let (asker, mut answer) = tokio::sync::oneshot::channel();
+    let mut notes = crate::call::task::Notes::default();
+    notes.questions.insert("sure".into(), (Box::default(), asker));
+    records[1].follow(&mut notes);
+    assert_eq!(answer.try_recv().unwrap(), json!({"action": "decline"}));
+}
+
+#[test]
+fn a_record_of_a_later_format_or_of_none_is_an_error() {
+    let refusal = |text| Record::decode(text).err().unwrap().to_string();
+    assert!(refusal(r#"{"format":2,"task":7}"#).contains("has format 2"));
+    assert!(refusal(r#"{"format":1}"#).contains("damaged"));
+    assert!(refusal("").contains("damaged"));
+}

@@ -1,0 +1,202 @@
+//! The server that the command-line tests run as a process. `FIXTURE` chooses a variant.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use mcp::{Answer, Auth, Caller, Content, Context, Server, Tool};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+const HOSTILE: &str = "a\u{1b}]0;title\u{7}b\rc\u{9b}2J\u{202e}d\nerror: forged";
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Speed {
+    Slow,
+    Fast,
+}
+
+/// Return the arguments.
+#[mcp::tool]
+fn echo(
+    /// Any text.
+    text: &str,
+    #[arg(default = 1, max = 9)] count: u32,
+    flag: Option<bool>,
+    ids: Option<Vec<i64>>,
+    speed: Option<Speed>,
+    sizes: Option<BTreeMap<String, f64>>,
+    anything: Option<Value>,
+) -> String {
+    json!([text, count, flag, ids, speed, sizes, anything]).to_string()
+}
+
+/// Work in two steps.
+#[mcp::tool]
+async fn steps(total: Option<u64>, ctx: Context) -> &'static str {
+    ctx.debug("detail").await;
+    ctx.report_progress_with(1, total, "first").await;
+    ctx.warning("careful").await;
+    ctx.logger("db").info("stored").await;
+    "done"
+}
+
+/// Fail.
+#[mcp::tool]
+fn fail() -> Result<(), &'static str> {
+    Err("the disk is full")
+}
+
+/// Draw a picture.
+#[mcp::tool]
+fn draw() -> Content {
+    Content::image(b"1234", "image/png")
+}
+
+/// Put control characters everywhere.
+#[mcp::tool]
+async fn hostile(fails: bool, ctx: Context) -> Result<&'static str, &'static str> {
+    ctx.report_progress_with(1, 2, HOSTILE).await;
+    ctx.logger(HOSTILE).warning(HOSTILE).await;
+    if fails { Err(HOSTILE) } else { Ok(HOSTILE) }
+}
+
+/// Wait to be cancelled, and write a file a little after that.
+#[mcp::tool]
+async fn linger(path: &Path, ctx: Context) -> std::io::Result<()> {
+    ctx.shield(async {
+        ctx.info("started").await;
+        ctx.cancelled().await;
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        std::fs::write(path, "cancelled")
+    })
+    .await
+}
+
+/// Wait until a file exists.
+#[mcp::tool]
+async fn await_file(path: &Path, ctx: Context) -> &'static str {
+    ctx.info("started").await;
+    while !path.exists() {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    "found"
+}
+
+/// Wait, as a task, until a file exists.
+#[mcp::tool(task)]
+async fn job(path: &Path, ctx: Context) -> &'static str {
+    ctx.report_progress_with(1, 2, "Waiting");
+    await_file(path, ctx).await
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Order {
+    /// How many to send.
+    #[schemars(range(min = 1, max = 5))]
+    count: u32,
+    speed: Speed,
+    wrapped: bool,
+    note: Option<String>,
+}
+
+/// Ask for an order.
+#[mcp::tool]
+async fn order(ctx: Context) -> mcp::Result<String> {
+    Ok(match ctx.elicit::<Order>("order", "What shall be sent?").await? {
+        Answer::Accepted(order) => serde_json::to_string(&order)?,
+        Answer::Declined => "declined".into(),
+        _ => "dismissed".into(),
+    })
+}
+
+/// Ask for a visit.
+#[mcp::tool]
+async fn visit(ctx: Context) -> mcp::Result<String> {
+    Ok(format!("{:?}", ctx.elicit_url("visit", "Sign in", "https://example.test/in").await?))
+}
+
+/// Tell who calls.
+#[mcp::tool]
+fn whoami(ctx: Context) -> String {
+    let team = ctx.headers().and_then(|headers| headers.get("x-team"));
+    let inherited = std::env::var("MCP_BEARER_TOKEN").is_ok();
+    format!("{:?} {team:?} {inherited}", ctx.caller().map(Caller::subject))
+}
+
+/// Greet someone.
+#[mcp::prompt]
+fn greet(name: &str) -> String {
+    format!("Hello, {name}")
+}
+
+/// Text with control characters.
+#[mcp::resource("fixture://text")]
+fn text() -> &'static str {
+    HOSTILE
+}
+
+/// Some bytes.
+#[mcp::resource("fixture://bytes/{count}")]
+fn counted(count: u8) -> Vec<u8> {
+    (0..count).collect()
+}
+
+/// Tools that are legal, and that some host refuses.
+fn awkward() -> Vec<Tool> {
+    let tool =
+        |name: &str, schema| {
+            Tool::new(name, HOSTILE, schema, |arguments: Value, _| async move {
+                Ok(arguments.to_string())
+            })
+        };
+    let taking =
+        |schema| json!({"type": "object", "properties": {"x": schema, "y": {"type": "string"}}});
+    let mut referring = taking(json!({"$ref": "#/$defs/Count"}));
+    referring["$defs"] = json!({"Count": {"type": "integer"}});
+    let mut drafted = taking(json!({}));
+    drafted["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();
+    vec![
+        tool("fs.read", taking(json!({}))),
+        tool(&"n".repeat(70), taking(json!({}))),
+        tool(&"n".repeat(64), taking(json!({"type": "object", "properties": {"const": {}}}))),
+        tool("bare", json!({"type": "object"})),
+        tool("combined", json!({"type": "object", "properties": {}, "anyOf": [{}]})),
+        tool("referring", referring),
+        tool("drafted", drafted),
+        tool("listed", taking(json!({"type": ["integer", "null"]}))),
+        tool("nullable", taking(json!({"anyOf": [{"type": "boolean"}, {"type": "null"}]}))),
+        tool("defaulted", taking(json!({"default": null}))),
+        tool("formatted", taking(json!({"type": "integer", "format": "uint32"}))),
+        tool("boolean", taking(json!({"type": "array", "items": true}))),
+        tool("constant", taking(json!({"oneOf": [{"const": 1}, {"const": 2}]}))),
+        tool("tuple", taking(json!({"type": "array", "prefixItems": [{}]}))),
+        tool("itemless", taking(json!({"type": "array"}))),
+    ]
+}
+
+fn main() -> ExitCode {
+    let server = Server::new("fixture", "1.2.3")
+        .tools(mcp::tools![
+            echo, steps, fail, draw, hostile, linger, await_file, order, visit, whoami
+        ])
+        .prompts(mcp::prompts![greet])
+        .resources(mcp::resources![text, counted]);
+    match std::env::var("FIXTURE").unwrap_or_default().as_str() {
+        "awkward" => server.tools(awkward()).run_cli(),
+        "tasks" => server.tools(mcp::tools![job]).run_cli(),
+        "mistaken" => server.tools(mcp::tools![echo]).run_cli(),
+        "in-runtime" => tokio::runtime::Runtime::new().unwrap().block_on(server.serve_cli()),
+        "guarded" => {
+            let auth = Auth::verifier("http://127.0.0.1/mcp", |token| async move {
+                anyhow::ensure!(token == "right-token");
+                Ok(Caller::new("operator"))
+            });
+            server.auth(auth).run_cli()
+        }
+        _ => server.run_cli(),
+    }
+}

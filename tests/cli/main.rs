@@ -1,0 +1,21 @@
+//! The command line, and the examples that are built on it, each run as a process.
+
+mod arguments;
+mod calls;
+mod check;
+mod downloads;
+#[path = "../support/executables.rs"]
+mod executables;
+mod process;
+mod questions;
+mod remote;
+#[cfg(unix)]
+mod signals;
+mod subcommands;
+mod tasks;
+#[cfg(unix)]
+mod terminal;
+mod tracker;
+
+/// The newest revision of each era.
+const ERAS: [&str; 2] = ["2025-11-25", "2026-07-28"];

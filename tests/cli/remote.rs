@@ -1,0 +1,47 @@
+//! The `mcp` binary's two ways to a server.
+
+use crate::ERAS;
+use crate::process::{listen, program, run, through_binary};
+
+#[tokio::test]
+async fn a_url_is_reached_in_both_eras() {
+    let (_server, url) = listen("").await;
+    for revision in ERAS {
+        let words = ["call", "steps", "total=4", "--url", &url, "--revision", revision];
+        let ran = run(&mut program("mcp", &words)).await;
+        assert_eq!(ran.success(), "done\n");
+        assert!(ran.stderr.starts_with("progress  25% 1/4 first\n warning careful\n"), "{ran:?}");
+    }
+}
+
+#[tokio::test]
+async fn the_token_comes_from_the_environment() {
+    let (_server, url) = listen("guarded").await;
+    let whoami = || program("mcp", &["call", "whoami", "--url", &url, "--header", "X-Team: blue"]);
+    let ran = run(whoami().env("MCP_BEARER_TOKEN", "right-token")).await;
+    assert_eq!(ran.success(), "Some(\"operator\") Some(\"blue\") false\n");
+
+    run(&mut whoami()).await.assert_failed(1, "MCP_BEARER_TOKEN");
+    let refused = run(whoami().env("MCP_BEARER_TOKEN", "wrong-token")).await;
+    refused.assert_failed(1, "MCP_BEARER_TOKEN");
+    assert!(!refused.stderr.contains("wrong-token"));
+}
+
+#[tokio::test]
+async fn a_child_does_not_inherit_the_token() {
+    let ran = run(through_binary(&["call", "whoami"]).env("MCP_BEARER_TOKEN", "right-token")).await;
+    assert_eq!(ran.success(), "None None false\n");
+}
+
+#[tokio::test]
+async fn a_child_that_fails_is_explained() {
+    run(through_binary(&["list"]).env("FIXTURE", "mistaken")).await.assert_failed(1, "echo");
+    run(&mut program("mcp", &["list", "--", "./absent"])).await.assert_failed(1, "cannot start");
+}
+
+#[tokio::test]
+async fn the_stderr_of_a_child_is_shown_on_request() {
+    let ran = run(&mut through_binary(&["call", "steps", "--stderr"])).await;
+    let is_relayed = |line: &str| line.starts_with("  stderr ") && line.contains("careful");
+    assert!(ran.stderr.lines().any(is_relayed), "{ran:?}");
+}

@@ -1,0 +1,7 @@
+/// Write the report.
+#[mcp::tool(task(later))]
+async fn report() -> String {
+    String::new()
+}
+
+fn main() {}

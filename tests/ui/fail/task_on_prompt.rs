@@ -1,0 +1,7 @@
+/// Write the report.
+#[mcp::prompt(task)]
+async fn report() -> String {
+    String::new()
+}
+
+fn main() {}

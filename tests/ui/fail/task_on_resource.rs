@@ -1,0 +1,7 @@
+/// Write the report.
+#[mcp::resource("report://all", task(required))]
+async fn report() -> String {
+    String::new()
+}
+
+fn main() {}
