@@ -35,14 +35,14 @@ function failedTools(name: string, checks: Check[] = []): string[] {
 function judge(name: string): boolean {
   const title = `server ${revision}: ${name}${scored.includes(name) ? "" : " (unscored)"}`;
   const checks = results.get(name);
-  // The example does not declare this extension.
-  if (name.startsWith("tasks-")) {
-    console.log(`not judged ${title}`);
-    return false;
-  }
   // This one has nothing to check when a call is answered as JSON. That is no failure, and no pass.
   if (name === "server-sse-polling" && checks?.every(({ status }) => status === "INFO")) {
     console.log(`not applicable ${title}: ${checks.at(-1)?.details?.message}`);
+    return false;
+  }
+  // The suite skips this one for every server.
+  if (name === "tasks-status-notifications" && checks?.every(({ status }) => status === "SKIPPED")) {
+    console.log(`not applicable ${title}: the suite has no check for it yet`);
     return false;
   }
   const found = [...problems(checks), ...failedTools(name, checks)];
