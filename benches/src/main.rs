@@ -9,7 +9,7 @@ mod process;
 mod report;
 mod stdio;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -91,7 +91,7 @@ impl Run {
             })?;
         let ([our_cpu, our_sent], [rmcp_cpu, rmcp_sent]) = (ours_progress, rmcp_progress);
         pair("1,000,000 progress reports, CPU per report", Seconds, our_cpu, rmcp_cpu);
-        pair("of those reports, sent", Count, our_sent, rmcp_sent);
+        println!("| of those reports, sent | {our_sent} | {rmcp_sent} | |");
         row("10,000 calls in flight, peak memory", Bytes, 3, &|server| {
             stdio::in_flight(server, self.count(10_000))
         })?;
@@ -102,15 +102,22 @@ impl Run {
 
     fn http(&self) -> Result<()> {
         let (ours, rmcp) = (self.program(Side::Ours, "http")?, self.program(Side::Rmcp, "http")?);
-        let servers: [(&Path, &[&str]); 3] =
-            [(&ours, &[]), (&rmcp, &["current-thread"]), (&rmcp, &["multi-thread"])];
-        let [[ours], [one_thread], [many_threads]] =
-            alternate(self.rounds(7), servers, |(program, arguments)| {
-                Ok([http::calls(&mut Process::start(program, arguments)?, self.count(10_000))?])
+        let [many, one] = ["multi-thread", "current-thread"];
+        let servers = [(&ours, many), (&rmcp, many), (&ours, one), (&rmcp, one)];
+        let [[ours_on_many], [rmcp_on_many], [ours_on_one], [rmcp_on_one]] =
+            alternate(self.rounds(9), servers, |(program, runtime)| {
+                Ok([http::calls(&mut Process::start(program, &[runtime])?, self.count(10_000))?])
             })?;
         heading(&["on HTTP, 32 connections, CPU per call", "mcp-runtime", "rmcp", "ratio"]);
-        pair("rmcp on a current-thread runtime", Seconds, ours, one_thread);
-        pair("rmcp on a multi-thread runtime", Seconds, ours, many_threads);
+        let rmcp_at_best = rmcp_on_many.min(rmcp_on_one);
+        pair(
+            "ours on the default runtime, rmcp on its faster one",
+            Seconds,
+            ours_on_many,
+            rmcp_at_best,
+        );
+        pair("both on the default, multi-thread runtime", Seconds, ours_on_many, rmcp_on_many);
+        pair("both on a current-thread runtime", Seconds, ours_on_one, rmcp_on_one);
         Ok(())
     }
 
@@ -167,7 +174,7 @@ impl Run {
         pair("stripped release binary", Bytes, ours?, rmcp?);
 
         let copies = [&Scratch::of(Side::Ours)?, &Scratch::of(Side::Rmcp)?];
-        let [[ours], [rmcp]] = alternate(1, copies, |copy| {
+        let [[ours], [rmcp]] = alternate(self.rounds(3), copies, |copy| {
             if !self.is_tiny {
                 copy.clean()?;
             }
