@@ -25,7 +25,8 @@ async fn ask(ctx: Context) -> mcp::Result<String> {
 #[mcp::tool]
 async fn describe(ctx: Context) -> mcp::Result<String> {
     let roots = ctx.roots("roots").await?;
-    let request = Sampling::new([Message::user(roots[0].uri())], 20).system("Be brief.");
+    let request =
+        Sampling::new([Message::user(roots[0].uri())], 20).with_system_prompt("Be brief.");
     let reply = ctx.sample("reply", request).await?;
     Ok(format!("{}: {}", reply.model(), reply.text()))
 }

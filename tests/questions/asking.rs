@@ -145,12 +145,13 @@ async fn sampling_and_roots_work_in_every_revision() {
     for &revision in Revision::ALL {
         let server = serving(|ctx| async move {
             let messages = [Message::user("Hi"), Message::user(Content::audio("a", "audio/wav"))];
-            let request = (Sampling::new(messages, 9).system("Be brief").temperature(0.5))
-                .stop_sequences(["."])
-                .model_hints(["small"])
-                .cost_priority(7.0)
-                .speed_priority(0.5)
-                .intelligence_priority(f64::NAN);
+            let request =
+                (Sampling::new(messages, 9).with_system_prompt("Be brief").with_temperature(0.5))
+                    .with_stop_sequences(["."])
+                    .with_model_hints(["small"])
+                    .with_cost_priority(7.0)
+                    .with_speed_priority(0.5)
+                    .with_intelligence_priority(f64::NAN);
             let said = ctx.sample("say", request).await?;
             assert_eq!(said, mcp::Sampled::new("small", "Teal").with_stop_reason("endTurn"));
             assert_eq!(ctx.roots("in").await?, [mcp::Root::new("file:///work").with_name("Work")]);

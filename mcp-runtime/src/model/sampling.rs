@@ -10,7 +10,7 @@ use crate::json::{self, Object};
 /// ```
 /// use mcp::{Message, Sampling};
 ///
-/// let request = Sampling::new([Message::user("Name a colour.")], 20).system("Use one word.");
+/// let request = Sampling::new([Message::user("Name a colour.")], 20).with_system_prompt("Use one word.");
 /// assert_eq!(request.system_prompt(), Some("Use one word."));
 /// ```
 #[derive(Clone, Debug, PartialEq)]
@@ -29,13 +29,13 @@ impl Sampling {
     }
 
     /// Sets the system prompt.
-    pub fn system(mut self, prompt: impl Into<String>) -> Self {
+    pub fn with_system_prompt(mut self, prompt: impl Into<String>) -> Self {
         self.options.insert("systemPrompt".into(), prompt.into().into());
         self
     }
 
     /// Sets the temperature. One that is not finite is ignored.
-    pub fn temperature(mut self, temperature: f64) -> Self {
+    pub fn with_temperature(mut self, temperature: f64) -> Self {
         if temperature.is_finite() {
             self.options.insert("temperature".into(), temperature.into());
         }
@@ -43,30 +43,33 @@ impl Sampling {
     }
 
     /// Sets the texts at which the model stops.
-    pub fn stop_sequences(mut self, texts: impl IntoIterator<Item = impl Into<String>>) -> Self {
+    pub fn with_stop_sequences(
+        mut self,
+        texts: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
         let texts = texts.into_iter().map(Into::<String>::into);
         self.options.insert("stopSequences".into(), texts.collect());
         self
     }
 
     /// Suggests models by a part of their name, best first.
-    pub fn model_hints(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+    pub fn with_model_hints(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let hints = names.into_iter().map(|name| json!({ "name": name.into() }));
         self.prefer("hints", hints.collect())
     }
 
     /// Says how much a low price matters, from 0 to 1. Other values are clamped.
-    pub fn cost_priority(self, priority: f64) -> Self {
+    pub fn with_cost_priority(self, priority: f64) -> Self {
         self.prefer("costPriority", share(priority))
     }
 
     /// Says how much a quick answer matters, from 0 to 1. Other values are clamped.
-    pub fn speed_priority(self, priority: f64) -> Self {
+    pub fn with_speed_priority(self, priority: f64) -> Self {
         self.prefer("speedPriority", share(priority))
     }
 
     /// Says how much a capable model matters, from 0 to 1. Other values are clamped.
-    pub fn intelligence_priority(self, priority: f64) -> Self {
+    pub fn with_intelligence_priority(self, priority: f64) -> Self {
         self.prefer("intelligencePriority", share(priority))
     }
 
