@@ -93,6 +93,22 @@ async fn null_is_absent_or_the_default_and_never_a_required_value() {
 }
 
 #[tokio::test]
+async fn any_json_is_required_unless_it_is_an_option() {
+    /// Store.
+    #[mcp::tool]
+    async fn store(value: serde_json::Value, note: Option<serde_json::Value>) -> String {
+        format!("{value} {}", note.is_some())
+    }
+    let mut peer = connect(mcp::tools![store]).await;
+    let listed = peer.result("tools/list", json!({})).await;
+    assert_eq!(listed["tools"][0]["inputSchema"]["required"], json!(["value"]));
+    assert_eq!(listed["tools"][0]["inputSchema"]["properties"]["note"], json!({}));
+    assert_eq!(peer.call("store", json!({"value": [1]})).await.text(), "[1] false");
+    assert_eq!(peer.call("store", json!({"value": 1, "note": {}})).await.text(), "1 true");
+    assert_mentions(&peer.call("store", json!({})).await.failure(), &["value: missing"]);
+}
+
+#[tokio::test]
 async fn missing_or_null_arguments_are_an_empty_object() {
     /// Greet.
     #[mcp::tool]

@@ -10,7 +10,7 @@ use super::default::Fallback;
 use super::{Last, Marker, Probe, Second};
 use crate::call::{Context, State};
 use crate::handler::Arguments;
-use crate::schema::SchemaFn;
+use crate::schema::{SchemaFn, show_option};
 
 /// The role of a parameter that the caller supplies.
 pub struct Argument;
@@ -77,7 +77,7 @@ pub trait Parameter<S, R> {
 #[diagnostic::do_not_recommend]
 impl<T, S: DeserializeOwned + JsonSchema> Parameter<S, Argument> for T {
     fn needs() -> Needs {
-        Needs::Schema(|generator| generator.subschema_for::<S>())
+        Needs::Schema(|generator| show_option(generator.subschema_for::<S>(), &S::schema_id()))
     }
 
     const READ: Read<S> = |arguments, index| {

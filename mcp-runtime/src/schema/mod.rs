@@ -17,7 +17,7 @@ pub(crate) use check::same;
 pub(crate) use compile::Checker;
 pub(crate) use mirror::{Mirror, mirrors};
 pub(crate) use problem::{Findings, list_problems};
-pub(crate) use root::{Input, InputBuilder, Output, SchemaFn};
+pub(crate) use root::{Input, InputBuilder, Output, SchemaFn, show_option};
 
 /// The values of the integer type that schemars names in `format`.
 fn integer_range(format: &str) -> Option<(i64, u64)> {

@@ -11,6 +11,14 @@ use crate::json::{self, Object};
 /// Generates the schema of one Rust type.
 pub(crate) type SchemaFn = fn(&mut SchemaGenerator) -> Schema;
 
+/// `Option<Value>` has the same schema as `Value`, which would make it a required argument.
+pub(crate) fn show_option(schema: Schema, schema_id: &str) -> Schema {
+    if schema.as_bool() == Some(true) && schema_id.starts_with("Option<") {
+        return schemars::json_schema!({ "anyOf": [{}, { "type": "null" }] });
+    }
+    schema
+}
+
 fn settings() -> SchemaSettings {
     SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true)
 }
