@@ -49,7 +49,9 @@ async fn a_handshake_on_one_replica_serves_a_call_on_another() {
     for &revision in Revision::ALL.iter().filter(|revision| **revision < MODERN) {
         let greeting = shake_hands(&client_of(&a, revision)).await;
         assert_eq!(greeting["protocolVersion"], revision.as_str());
-        let call = client_of(&b, revision).call("chatty", json!({"label": "x"})).await;
+        // Without a header, a request of the first revision cannot be told from one of the second.
+        let assumed = revision.max(Revision::V2025_03_26);
+        let call = client_of(&b, assumed).call("chatty", json!({"label": "x"})).await;
         assert_eq!(call.steps(), [1.0, 2.0]);
         assert_eq!(call.logs().len(), 2);
         assert_eq!(call.text(), "x");
