@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 
 #[derive(Deserialize)]
 struct Duplicates {
-    groups: Vec<Vec<String>>,
+    found: usize,
 }
 
 async fn count_groups(client: &Client, directory: &str) -> mcp::Result<usize> {
@@ -26,7 +26,7 @@ async fn count_groups(client: &Client, directory: &str) -> mcp::Result<usize> {
         .call("find_duplicates", json!({ "directory": directory }))
         .idle_timeout(Duration::from_secs(120))
         .await?;
-    Ok(output.structured::<Duplicates>()?.groups.len())
+    Ok(output.structured::<Duplicates>()?.found)
 }
 
 fn status(operation: &Operation) -> String {

@@ -19,7 +19,9 @@ const HASHED_BYTES: u64 = 64 << 10;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Duplicates {
-    /// Each group lists files with the same bytes.
+    /// How many groups there are.
+    found: usize,
+    /// Each group lists files with the same bytes. The largest files come first.
     groups: Vec<Vec<String>>,
 }
 
@@ -28,14 +30,16 @@ pub struct Duplicates {
 pub fn find_duplicates(
     /// Directory to start from.
     directory: &Path,
+    /// Most groups to return.
+    #[arg(default = 10, min = 1, max = 1000)]
+    limit: usize,
     ctx: &Context,
 ) -> mcp::Result<Duplicates> {
     let same_size = scan(directory, &ctx.phase("Scanning", 0..20))?;
     let same_hash = hash(same_size, &ctx.phase("Hashing", 20..60))?;
-    let mut groups = compare(same_hash, &ctx.phase("Comparing", 60..100))?;
-    groups.sort();
+    let groups = compare(same_hash, &ctx.phase("Comparing", 60..100))?;
     let names = |group: &Vec<PathBuf>| group.iter().map(|p| p.display().to_string()).collect();
-    Ok(Duplicates { groups: groups.iter().map(names).collect() })
+    Ok(Duplicates { found: groups.len(), groups: groups.iter().take(limit).map(names).collect() })
 }
 
 /// The files that share their size with another, each with that size.
@@ -57,7 +61,7 @@ fn scan(directory: &Path, ctx: &Context) -> mcp::Result<Vec<(u64, PathBuf)>> {
     Ok(shared.flat_map(|(size, paths)| paths.into_iter().map(move |path| (size, path))).collect())
 }
 
-/// The groups of files that have one size and start alike.
+/// The groups of files that have one size and start alike, the largest first.
 fn hash(candidates: Vec<(u64, PathBuf)>, ctx: &Context) -> mcp::Result<Vec<Vec<PathBuf>>> {
     let mut by_hash = BTreeMap::<_, Vec<PathBuf>>::new();
     for (size, path) in ctx.track(candidates) {
@@ -72,7 +76,7 @@ fn hash(candidates: Vec<(u64, PathBuf)>, ctx: &Context) -> mcp::Result<Vec<Vec<P
             Err(error) => _ = ctx.warning(files::cannot_read(&path, error)),
         }
     }
-    Ok(by_hash.into_values().filter(|paths| paths.len() > 1).collect())
+    Ok(by_hash.into_values().rev().filter(|paths| paths.len() > 1).collect())
 }
 
 /// The groups of files that are equal byte for byte.

@@ -84,10 +84,22 @@ async fn duplicates_are_found_in_three_phases_and_differ_in_no_byte() {
     let pair = json!([[folder.path().join("a"), folder.path().join("c")]]);
     for (directory, groups) in [(folder.path(), pair), (unique.path(), json!([]))] {
         let call = peer.call("find_duplicates", json!({"directory": directory})).await;
-        assert_eq!(call.json(), json!({"groups": groups}));
+        assert_eq!(
+            call.json(),
+            json!({"found": groups.as_array().unwrap().len(), "groups": groups})
+        );
         assert_eq!(call.log_lines(), ["info: Scanning", "info: Hashing", "info: Comparing"]);
         assert_eq!(call.steps().last(), Some(&100.0));
     }
+}
+
+#[tokio::test]
+async fn the_limit_keeps_the_largest_duplicates() {
+    let folder = folder_with(&[("a", b"ebb"), ("b", b"ebb"), ("c", b"flow"), ("d", b"flow")]);
+    let (mut peer, _child) = start("documents", &[], MODERN).await;
+    let call = peer.call("find_duplicates", json!({"directory": folder.path(), "limit": 1})).await;
+    let largest = [folder.path().join("c"), folder.path().join("d")];
+    assert_eq!(call.json(), json!({"found": 2, "groups": [largest]}));
 }
 
 #[tokio::test]

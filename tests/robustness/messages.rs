@@ -94,7 +94,8 @@ pub fn swollen() -> impl Iterator<Item = Case> {
     fn members() -> String {
         format!("{{{}}}", repeated(r#""a":0"#, 12 << 20))
     }
-    let cases: [fn() -> (String, &'static [&'static str]); 8] = [
+    type Build = fn() -> (String, &'static [&'static str]);
+    let cases: [Build; 8] = [
         || (call(7, "count", format!(r#"{{"lists":[{}]}}"#, tiny_objects())), ANSWERED),
         || (request(7, "ping", &members()), ANSWERED),
         || (request(7, "ping", &format!(r#"{{"_meta":{}}}"#, members())), ANSWERED),
