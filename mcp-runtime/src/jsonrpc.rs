@@ -342,6 +342,23 @@ fn scalar(raw: &RawValue) -> Value {
     text.and_then(|text| json::parse(text).ok()).unwrap_or_default()
 }
 
+/// Whether this start of a message has no id, so that its end may.
+pub(crate) fn id_may_follow(start: &[u8]) -> bool {
+    start.starts_with(b"{") && Outline::of(start).0.id.is_none()
+}
+
+/// Adds the id among a message's last members, if there is one, to a start that `id_may_follow`.
+pub(crate) fn put_id_first(start: &mut Vec<u8>, end: &[u8]) {
+    // Only after a comma of the outermost object is the rest a whole object but for its brace.
+    let id = memchr::memchr_iter(b',', end).find_map(|comma| {
+        let (outline, is_whole) = Outline::of(&[b"{", &end[comma + 1..]].concat());
+        outline.id.filter(|_| is_whole)
+    });
+    if let Some(id) = id {
+        *start = [format!("{{\"id\":{id},").as_bytes(), &start[1..]].concat();
+    }
+}
+
 /// The request that an unreadable response answers, if that much can be made out.
 #[cfg(feature = "client")]
 pub(crate) fn answered_id(start: &[u8]) -> Option<u64> {

@@ -125,3 +125,16 @@ async fn oversized_result_fails_its_call_at_once_and_the_connection_goes_on() {
     mock.serve("tools/call", text("small")).await;
     assert_eq!(call.await.unwrap().unwrap().text(), "small");
 }
+
+#[tokio::test(start_paused = true)]
+async fn oversized_result_finds_its_call_by_an_id_that_comes_last() {
+    let (client, mut mock) = Mock::connect(Client::builder().max_message_size(1000), LEGACY).await;
+    for size in [5000, (64 << 10) - 40, 500_000] {
+        let call = start(client.call("t", ()));
+        let id = mock.expect("tools/call").await["id"].clone();
+        let result = format!(r#"{{"text":"{}","id":999}}"#, "x".repeat(size));
+        mock.send_raw(&format!("{{\"result\":{result},\"jsonrpc\":\"2.0\",\"id\":{id}}}\r\n"))
+            .await;
+        assert_mentions(&call.await.unwrap().unwrap_err().to_string(), &["max_message_size"]);
+    }
+}

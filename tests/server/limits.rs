@@ -27,6 +27,18 @@ async fn oversized_message_is_refused_and_the_connection_goes_on() {
 }
 
 #[tokio::test]
+async fn oversized_request_is_refused_under_an_id_that_comes_last() {
+    let mut peer = Peer::connect(server(mcp::tools![echo]).max_message_size(1000), LEGACY).await;
+    for size in [1000, 1_000_000] {
+        let params = json!({"name": "echo", "arguments": {"text": "x".repeat(size), "id": 5}});
+        let members = format!(r#""method":"tools/call","params":{params},"jsonrpc":"2.0""#);
+        peer.send_raw(format!("{{{members}, \"id\": \"a,b\"}}\n")).await;
+        let refusal = peer.next().await;
+        assert_eq!((&refusal["id"], &refusal["error"]["code"]), (&json!("a,b"), &json!(-32600)));
+    }
+}
+
+#[tokio::test]
 async fn default_message_limit_is_32_mebibytes() {
     let mut peer = connect(mcp::tools![echo]).await;
     let ping = r#"{"jsonrpc":"2.0","id":"big","method":"ping"}"#;

@@ -2,19 +2,30 @@
 
 use crate::call::{Outbox, Responder};
 use crate::error::{Error, code};
-use crate::jsonrpc::Message;
+use crate::jsonrpc::{self, Message};
 use crate::server::{Connection, Job};
 
 /// What a pipe holds, and so the most that one read brings.
 const CHUNK: usize = 64 << 10;
 /// The buffer is let go once it has grown past this.
 const LARGEST_KEPT: usize = 4 << 20;
+/// How far from the end of an oversized line its id is looked for.
+const TAIL: usize = 256;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Line<'a> {
     Whole(&'a [u8]),
-    /// The start of a line that is over the limit. Its rest is skipped.
+    /// The start of a line that is over the limit, and its id if that came last. The rest is skipped.
     TooLong(&'a [u8]),
+}
+
+#[derive(PartialEq)]
+enum Skipping {
+    Nothing,
+    /// Of a line that has been reported.
+    Rest,
+    /// Of a line that is reported at its end, where the TypeScript SDK puts the id.
+    ToId,
 }
 
 pub(crate) struct Lines {
@@ -24,7 +35,9 @@ pub(crate) struct Lines {
     scanned: usize,
     end: usize,
     limit: usize,
-    is_skipping: bool,
+    skipping: Skipping,
+    /// The start of the latest line that was over the limit.
+    opening: Vec<u8>,
     has_ended: bool,
 }
 
@@ -36,7 +49,8 @@ impl Lines {
             scanned: 0,
             end: 0,
             limit,
-            is_skipping: false,
+            skipping: Skipping::Nothing,
+            opening: Vec::new(),
             has_ended: false,
         }
     }
@@ -77,18 +91,20 @@ impl Lines {
             // A carriage return belongs to the line break, which may be yet to come.
             let is_too_long =
                 end - start - usize::from(self.buffer[start..end].ends_with(b"\r")) > self.limit;
-            if found.is_none() && !self.has_ended && !is_too_long && !self.is_skipping {
+            let is_complete = found.is_some() || self.has_ended;
+            if is_too_long || self.skipping != Skipping::Nothing {
+                if self.skip(end, is_complete) {
+                    return Some(Line::TooLong(&self.opening));
+                }
+                if is_complete {
+                    continue;
+                }
+            }
+            if !is_complete {
                 self.scanned = end;
                 return None;
             }
-            self.start = found.map_or(end, |at| at + 1);
-            self.scanned = self.start;
-            if std::mem::replace(&mut self.is_skipping, found.is_none()) {
-                continue;
-            }
-            if is_too_long {
-                return Some(Line::TooLong(&self.buffer[start..end.min(start + CHUNK)]));
-            }
+            self.pass(end);
             let start = start
                 + if self.buffer[start..end].starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
             if !self.buffer[start..end].trim_ascii().is_empty() {
@@ -96,6 +112,31 @@ impl Lines {
             }
         }
         None
+    }
+
+    /// Moves on to the line after the one that ends at `end`.
+    fn pass(&mut self, end: usize) {
+        self.start = self.end.min(end + 1);
+        self.scanned = self.start;
+    }
+
+    /// Lets go of an oversized line as far as `end`. Returns whether it is time to report it.
+    fn skip(&mut self, end: usize, is_complete: bool) -> bool {
+        let mut is_due = false;
+        if self.skipping == Skipping::Nothing {
+            self.opening = self.buffer[self.start..end.min(self.start + CHUNK)].to_vec();
+            is_due = !jsonrpc::id_may_follow(&self.opening);
+            self.skipping = if is_due { Skipping::Rest } else { Skipping::ToId };
+        }
+        (self.start, self.scanned) = (self.start.max(end.saturating_sub(TAIL)), end);
+        if is_complete {
+            if std::mem::replace(&mut self.skipping, Skipping::Nothing) == Skipping::ToId {
+                jsonrpc::put_id_first(&mut self.opening, &self.buffer[self.start..end]);
+                is_due = true;
+            }
+            self.pass(end);
+        }
+        is_due
     }
 }
 
