@@ -132,3 +132,21 @@ fn dropping_the_server_stops_it() {
         eventually("the handler is dropped", async || !gate.is_occupied()).await;
     });
 }
+
+#[tokio::test(start_paused = true)]
+async fn results_in_memory_are_bounded_and_expiry_makes_room() {
+    /// Give a long text.
+    #[mcp::tool(task)]
+    async fn long() -> String {
+        "x".repeat(3000)
+    }
+    let server = mcp::Server::new("memory", "1").tools(mcp::tools![long]).max_task_memory(5000);
+    let client = Follower::of(server);
+    for _ in 0..2 {
+        for _ in 0..2 {
+            client.until(&client.start("long", json!({})).await, "status", "completed").await;
+        }
+        assert_eq!(client.0.call("long", json!({})).await.code(), -32603);
+        sleep(Duration::from_secs(3601)).await;
+    }
+}

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Backend, Event, Keeping, Pending, Stored, Subscriber};
+use super::{Backend, Event, Keeping, Pending, Stored, Subscriber, Unavailable};
 use crate::sync::{Mutex, RwLock};
 
-#[derive(Default)]
 pub(super) struct Memory {
+    most_bytes: usize,
     records: Mutex<Records>,
     subscribers: RwLock<Vec<Subscriber>>,
 }
@@ -19,6 +19,7 @@ pub(super) struct Memory {
 struct Records {
     by_id: HashMap<String, Entry>,
     by_expiry: BTreeSet<(Instant, String)>,
+    bytes: usize,
 }
 
 struct Entry {
@@ -28,12 +29,17 @@ struct Entry {
 }
 
 impl Memory {
+    pub fn new(most_bytes: usize) -> Self {
+        Self { most_bytes, records: Mutex::default(), subscribers: RwLock::default() }
+    }
+
     /// Works on the records that have not expired.
     fn with<T: Send + 'static>(&self, work: impl FnOnce(&mut Records) -> T) -> Pending<'_, T> {
         let (mut records, now) = (self.records.lock(), Instant::now());
         while records.by_expiry.first().is_some_and(|(expiry, _)| *expiry <= now) {
-            if let Some((_, id)) = records.by_expiry.pop_first() {
-                records.by_id.remove(&id);
+            let expired = records.by_expiry.pop_first();
+            if let Some(entry) = expired.and_then(|(_, id)| records.by_id.remove(&id)) {
+                records.bytes -= entry.text.len();
             }
         }
         Box::pin(ready(Ok(work(&mut records))))
@@ -42,7 +48,11 @@ impl Memory {
 
 impl Backend for Memory {
     fn create<'a>(&'a self, id: &'a str, text: &'a str, keeping: Keeping) -> Pending<'a, bool> {
-        self.with(|records| {
+        let created = self.with(|records| {
+            if records.bytes >= self.most_bytes {
+                let cause = format!("it holds {} bytes, its `max_task_memory`", self.most_bytes);
+                return Err(Unavailable(cause));
+            }
             let has_room = records.by_id.len() < keeping.most_records;
             if has_room {
                 let now = Instant::now();
@@ -50,9 +60,11 @@ impl Backend for Memory {
                     Entry { text: text.into(), version: 0, leased_until: now + keeping.lease };
                 records.by_id.insert(id.into(), entry);
                 records.by_expiry.insert((now + keeping.lifetime, id.into()));
+                records.bytes += text.len();
             }
-            has_room
-        })
+            Ok(has_room)
+        });
+        Box::pin(async { created.await? })
     }
 
     fn read<'a>(&'a self, id: &'a str) -> Pending<'a, Option<Stored>> {
@@ -68,6 +80,7 @@ impl Backend for Memory {
     fn replace<'a>(&'a self, id: &'a str, version: u64, text: &'a str) -> Pending<'a, bool> {
         self.with(|records| match records.by_id.get_mut(id) {
             Some(entry) if entry.version == version => {
+                records.bytes = records.bytes - entry.text.len() + text.len();
                 (entry.text, entry.version) = (text.into(), version + 1);
                 true
             }

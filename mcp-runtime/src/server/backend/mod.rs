@@ -82,11 +82,10 @@ pub(crate) trait Backend: Send + Sync {
 }
 
 /// The backend that the settings ask for. Must be called inside a runtime.
-#[cfg_attr(not(feature = "redis"), expect(unused_variables))]
 pub(super) fn open(settings: &Settings) -> Result<Arc<dyn Backend>, Error> {
     #[cfg(feature = "redis")]
     if let Some(address) = &settings.redis {
         return Ok(Arc::new(redis::Redis::open(address, settings.info.name())?));
     }
-    Ok(Arc::new(memory::Memory::default()))
+    Ok(Arc::new(memory::Memory::new(settings.tasks.most_bytes)))
 }

@@ -8,6 +8,7 @@ use crate::server::settings::FOR_EVER;
 #[derive(Clone, Copy)]
 pub(crate) struct TaskSettings {
     pub(super) most: usize,
+    pub(in crate::server) most_bytes: usize,
     pub(super) lifetime: Duration,
     pub(super) lease: Duration,
     pub(super) poll_interval: Duration,
@@ -17,6 +18,7 @@ impl Default for TaskSettings {
     fn default() -> Self {
         Self {
             most: 10_000,
+            most_bytes: 256 << 20,
             lifetime: Duration::from_secs(3600),
             lease: Duration::from_secs(30),
             poll_interval: Duration::from_secs(1),
@@ -36,6 +38,13 @@ impl Server {
     /// that would make one more is refused. The default is 10,000.
     pub fn max_tasks(mut self, tasks: usize) -> Self {
         self.settings.tasks.most = tasks;
+        self
+    }
+
+    /// Sets how many bytes of tasks and their results this process may hold before it starts no
+    /// more. The default is 256 MiB. For Redis, set the store's own `maxmemory`.
+    pub fn max_task_memory(mut self, bytes: usize) -> Self {
+        self.settings.tasks.most_bytes = bytes;
         self
     }
 
