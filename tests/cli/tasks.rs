@@ -31,3 +31,9 @@ async fn a_detached_task_is_resumed_or_cancelled_by_its_id() {
     mcp(&["resume", "invented"]).await.assert_failed(1, "task");
     assert_eq!(mcp(&["call", "steps", "--detach"]).await.success(), "done\n");
 }
+
+#[tokio::test]
+async fn a_task_is_not_detached_from_a_server_that_ends_with_the_command() {
+    let words = ["call", "job", "--detach", "--", "some-server"];
+    run(&mut program("mcp", &words)).await.assert_failed(2, "--detach");
+}

@@ -110,7 +110,6 @@ fn subcommands() -> impl Iterator<Item = Command> {
             .arg(assignments(
                 "Read by the tool's schema. Repeat a key for a list; KEY:=JSON is sent as it is",
             ))
-            .arg(flag("detach", "If the call becomes a task, print its id and leave it running"))
             .args(&limits),
         Command::new("resume")
             .about("Follow a task to its result")
@@ -138,7 +137,11 @@ fn with_remote(command: Command) -> Command {
         Some((name, value)) => Ok((name.trim().to_owned(), value.trim().to_owned())),
         None => Err("write it as 'NAME: VALUE'"),
     };
+    // Any server but one at a URL ends with the command, and its tasks with it.
+    let detach = flag("detach", "If the call becomes a task, print its id and leave it running");
+    let detach = (command.get_name() == "call").then(|| detach.conflicts_with("command"));
     command
+        .args(detach)
         .next_help_heading("Server")
         .arg(option("url", "URL", "Its Streamable HTTP endpoint"))
         .arg(
@@ -168,7 +171,7 @@ fn invocation(name: &str, matches: &ArgMatches) -> Invocation {
             "call" => Action::Call {
                 tool: subject,
                 arguments: arguments(),
-                detach: matches.get_flag("detach"),
+                detach: one(matches, "detach").unwrap_or(false),
             },
             "resume" => Action::Resume { task: subject },
             "cancel" => Action::Cancel { task: subject },
