@@ -225,3 +225,14 @@ async fn withdrawn_question_is_not_answered() {
     assert_eq!(mock.next().await["id"], 2);
     assert_eq!(mock.next_within(Duration::from_secs(60)).await, None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn answers_that_the_server_does_not_read_are_bounded() {
+    let builder = Client::builder().roots([Root::new(format!("file:///{}", "x".repeat(64 << 10)))]);
+    let (client, mut mock) = Mock::connect(builder, LEGACY).await;
+    for id in 0..1500 {
+        mock.send(json!({"jsonrpc": "2.0", "id": id, "method": "roots/list"})).await;
+        settle().await;
+    }
+    assert!(client.drops().total() > 0);
+}

@@ -203,3 +203,27 @@ async fn list_starts_again_when_the_cursor_of_a_cached_page_is_refused() {
     });
     assert_eq!(tools.unwrap().iter().map(|tool| tool.name()).collect::<Vec<_>>(), ["new"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn subscription_that_the_acknowledgement_leaves_out_is_an_error() {
+    let (client, mut mock) = Mock::connect_changing(Client::builder(), MODERN).await;
+    mock.acknowledges = false;
+    let (outcome, ()) = tokio::join!(client.subscribe("notes://a"), async {
+        let listen = mock.expect("subscriptions/listen").await;
+        mock.listens.push(listen);
+        let granted = json!({"notifications": {"toolsListChanged": true}});
+        mock.change("notifications/subscriptions/acknowledged", granted).await;
+    });
+    assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Unsupported);
+}
+
+#[tokio::test(start_paused = true)]
+async fn subscription_that_is_refused_late_does_not_spoil_later_streams() {
+    let (client, mut mock) = Mock::connect_changing(Client::builder(), MODERN).await;
+    mock.acknowledges = false;
+    client.subscribe("notes://a").await.unwrap();
+    let listen = mock.expect("subscriptions/listen").await;
+    mock.refuse(&listen, -32602, Value::Null).await;
+    let filter = &mock.expect("subscriptions/listen").await["params"]["notifications"];
+    assert!(filter["toolsListChanged"] == true && filter.get("resourceSubscriptions").is_none());
+}

@@ -189,3 +189,21 @@ async fn server_that_stops_reading_cannot_hold_a_call_past_its_timeout() {
     assert_eq!(began.elapsed().as_secs(), 5);
     tokio::time::timeout(60 * SECOND, client.close()).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn polls_that_keep_failing_end_a_call_without_limits_with_their_cause() {
+    let (client, mut mock) = Mock::connect(Client::builder(), MODERN).await;
+    let call = start(client.call("t", ()).idle_timeout(Duration::MAX).timeout(Duration::MAX));
+    mock.serve("tools/call", json!({"resultType": "task", "taskId": "a"})).await;
+    let began = Instant::now();
+    loop {
+        let request = mock.next().await;
+        if request["method"] == "tasks/cancel" {
+            break;
+        }
+        mock.refuse(&request, -32603, json!(null)).await;
+        assert!(began.elapsed().as_secs() < 70);
+    }
+    assert!(began.elapsed().as_secs() >= 60);
+    assert_eq!(call.await.unwrap().unwrap_err().code(), Some(-32603));
+}

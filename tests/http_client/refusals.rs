@@ -105,3 +105,15 @@ async fn a_wrong_url_or_header_is_refused_before_anything_is_sent() {
     }
     assert!(site.all().is_empty());
 }
+
+#[tokio::test]
+async fn a_busy_server_is_not_taken_for_a_legacy_one() {
+    for code in [408, 429, 500, 503] {
+        let site = Site::serve(server()).await;
+        let busy = json!({"jsonrpc": "2.0", "error": {"code": -32603, "message": "draining"}});
+        site.on("server/discover", move |_| status(code, &busy));
+        let outcome = Client::builder().connect_http(&site.url).await;
+        assert_fails(outcome, ErrorKind::Connection, "draining");
+        assert_eq!(site.all().len(), 1);
+    }
+}

@@ -110,3 +110,18 @@ async fn a_subscription_outlives_a_restart() {
         assert_eq!(soon(changes.recv()).await, Some(Change::Resource("tides://now".into())));
     }
 }
+
+#[tokio::test]
+async fn a_renewal_that_stops_halfway_is_done_again() {
+    let build = || server().resources(mcp::resources![now]);
+    let site = Site::serve(build()).await;
+    let client = site.connect(at(LEGACY)).await;
+    client.subscribe("tides://now").await.unwrap();
+    site.replace(build());
+    site.on("notifications/initialized", |_| status(502, ""));
+    assert_fails(client.call("whoami", json!({})).await, ErrorKind::Connection, "502");
+
+    site.intercept(|_| None);
+    assert_eq!(call(&client, "whoami").await, "nobody");
+    assert_eq!(site.seen("resources/subscribe").len(), 2);
+}

@@ -101,3 +101,40 @@ async fn nothing_is_sent_if_the_provider_fails_or_gives_no_usable_token() {
     }
     assert!(site.all().is_empty());
 }
+
+#[derive(serde::Serialize, mcp::Notification)]
+#[notification(method = "tides/turned")]
+struct Turned {}
+
+#[tokio::test]
+async fn a_notification_outlives_its_token_and_its_session() {
+    for era in ERAS {
+        let (site, kept) = (site().await, Arc::new(Mutex::new("user.ada")));
+        let client = site.connect(renewing(at(era), kept.clone(), "user.ada").0).await;
+        *kept.lock().unwrap() = "expired";
+        site.replace(server().auth(readable_tokens()));
+        client.notify(&Turned {}).await.unwrap();
+    }
+}
+
+/// Count the client's roots.
+#[mcp::tool]
+async fn roots(ctx: mcp::Context) -> mcp::Result<usize> {
+    Ok(ctx.roots("roots").await?.len())
+}
+
+#[tokio::test]
+async fn an_answer_outlives_its_token() {
+    let site = Site::serve(server().tools(mcp::tools![roots]).auth(readable_tokens())).await;
+    let kept = Arc::new(Mutex::new("user.ada"));
+    let (builder, mut challenges) = renewing(at(crate::LEGACY), kept.clone(), "user.ada");
+    let client = site.connect(builder.roots([mcp::Root::new("file:///srv")])).await;
+    site.intercept(move |seen| {
+        if seen.method == "tools/call" {
+            *kept.lock().unwrap() = "expired";
+        }
+        None
+    });
+    assert_eq!(crate::soon(call(&client, "roots")).await, "1");
+    assert_eq!(drain(&mut challenges).len(), 1);
+}

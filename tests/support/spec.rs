@@ -29,7 +29,8 @@ pub fn check(revision: Revision, message: &Value, methods: &HashMap<String, Stri
 pub fn check_from_client(revision: Revision, message: &Value) {
     let Some(spec) = SPECS.iter().flatten().find(|spec| spec.revision == revision) else { return };
     let mut checked = spec.validate("JSONRPCMessage", message);
-    if message.get("method").is_some() {
+    // The schemas lack the tasks extension.
+    if message["method"].as_str().is_some_and(|method| !method.starts_with("tasks/")) {
         checked = checked.and_then(|()| spec.check_call("Client", message.clone()));
     }
     if let Err(problem) = checked {

@@ -93,7 +93,7 @@ fn each_question_of_a_task_is_put_to_the_handler_once() {
 fn a_followed_call_that_is_dropped_or_times_out_cancels_its_task() {
     run(async {
         let (client, gate) = connect(Client::builder()).await;
-        let expiring = client.call("wait", ()).idle_timeout(Duration::from_millis(500));
+        let expiring = client.call("wait", ()).timeout(Duration::from_millis(500));
         assert_eq!(expiring.await.unwrap_err().kind(), ErrorKind::TimedOut);
         gate.until_occupied(false).await;
 
@@ -153,5 +153,38 @@ fn a_tester_sees_the_logs_of_a_task_tool_unless_it_asks_for_tasks() {
 
         let tester = Tester::with(Client::builder(), fixtures::server().0).await;
         assert!(tester.call("insist", ()).await.result().is_ok());
+    });
+}
+
+#[test]
+fn a_silent_task_is_not_idle() {
+    run(async {
+        let (client, gate) = connect(Client::builder()).await;
+        let call = client.call("wait", ()).idle_timeout(Duration::from_secs(1));
+        let release = async {
+            tokio::time::sleep(Duration::from_secs(3)).await;
+            gate.open();
+        };
+        assert_eq!(tokio::join!(call.into_future(), release).0.unwrap().text(), "passed");
+    });
+}
+
+#[test]
+fn a_task_that_ends_takes_its_open_question_away() {
+    run(async {
+        let asked = Arc::new(tokio::sync::Notify::new());
+        let told = asked.clone();
+        let builder = Client::builder().on_elicit(move |_| {
+            told.notify_one();
+            std::future::pending()
+        });
+        let (client, _) = connect(builder).await;
+        let id = detach(&client, "ask_both").await;
+        let cancel = async {
+            asked.notified().await;
+            client.cancel_task(&id).await.unwrap();
+        };
+        let (outcome, ()) = tokio::join!(client.resume(&id).into_future(), cancel);
+        assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Cancelled);
     });
 }

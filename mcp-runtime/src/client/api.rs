@@ -304,7 +304,7 @@ impl Client {
         }
         if core.following.set_subscribed(uri, method == Method::Subscribe) && !is_request {
             core.following.reopen();
-            let refusal = core.following.refusal().await;
+            let refusal = core.following.refusal(uri).await;
             if let Some(refusal) = refusal.filter(|_| method == Method::Subscribe) {
                 core.following.set_subscribed(uri, false);
                 return Err(refusal);
@@ -322,11 +322,14 @@ impl Client {
             .map_err(|why| Error::local(ErrorKind::InvalidParams, why));
         async {
             let (core, body) = (self.core(), jsonrpc::encode_call(None, N::METHOD, &params?));
-            let sending =
-                tokio::time::timeout(core.inbox.settings.idle_timeout, core.send(N::METHOD, body));
-            Ok(sending.await.map_err(|_| {
+            let sending = async {
+                let mut credentials = core.link.clone().credentials(None).await?;
+                let attempt = |given| core.send_once(N::METHOD, body.clone(), given);
+                core.in_session(&mut credentials, attempt).await
+            };
+            tokio::time::timeout(core.inbox.settings.idle_timeout, sending).await.map_err(|_| {
                 Error::local(ErrorKind::TimedOut, "the server does not read its input")
-            })??)
+            })?
         }
     }
 

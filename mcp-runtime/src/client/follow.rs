@@ -10,11 +10,11 @@ use tokio::time::{Instant, sleep, timeout};
 use super::LinkError;
 use super::round::Core;
 use super::watch::Listeners;
-use crate::Error;
 use crate::call::{race, until};
 use crate::model::Kind;
 use crate::sync::Mutex;
 use crate::wire::{Change, Method, notice};
+use crate::{Error, ErrorKind};
 
 /// The most resources that are followed only for the cache's sake.
 const MOST_CACHED_URIS: usize = 256;
@@ -34,6 +34,8 @@ pub(super) struct Following {
 struct State {
     subscribed: BTreeSet<String>,
     cached: VecDeque<String>,
+    /// The URIs in the latest acknowledgement.
+    granted: BTreeSet<String>,
     /// Counts the changes to the two sets.
     wanted: u64,
     /// The count for which the stream has been opened, or has failed to open.
@@ -71,12 +73,36 @@ impl Following {
         self.changed.notify_waiters();
     }
 
-    /// Waits for an attempt to open the stream as it is wanted now. Gives the server's refusal.
-    pub async fn refusal(&self) -> Option<Error> {
+    /// Waits for an attempt to open the stream as it is wanted now. Says why `uri` is not on it.
+    pub async fn refusal(&self, uri: &str) -> Option<Error> {
         let wanted = Some(self.state.lock().wanted);
         let was_tried = || self.state.lock().settled >= wanted;
-        let _ = timeout(PATIENCE, until(&self.changed, was_tried)).await;
-        self.state.lock().refusal.clone()
+        timeout(PATIENCE, until(&self.changed, was_tried)).await.ok()?;
+        let state = self.state.lock();
+        let is_left_out = !state.is_down && !state.granted.contains(uri);
+        let left_out =
+            || Error::local(ErrorKind::Unsupported, format!("the server does not follow {uri:?}"));
+        state.refusal.clone().or_else(|| is_left_out.then(left_out))
+    }
+
+    fn note_granted(&self, changes: Vec<Change>) {
+        let uri = |change| if let Change::Resource(uri) = change { Some(uri) } else { None };
+        self.state.lock().granted = changes.into_iter().filter_map(uri).collect();
+    }
+
+    /// A URI that the server will not take must not cost the program its other subscriptions.
+    fn note_refusal(&self, wanted: u64, refusal: Error) {
+        let state = &mut *self.state.lock();
+        let is_current = state.wanted == wanted;
+        let blames_uri = matches!(refusal.kind(), ErrorKind::InvalidParams | ErrorKind::NotFound);
+        // Those that only the cache wants are given up first.
+        if is_current && blames_uri && state.cached.is_empty() {
+            for uri in state.subscribed.extract_if(.., |uri| !state.granted.contains(uri)) {
+                tracing::warn!("the subscription to {uri:?} is refused: {refusal}");
+            }
+        }
+        state.cached.clear();
+        state.refusal = Some(refusal).filter(|_| is_current);
     }
 
     /// Waits until the stream is open as it is wanted now, or is down.
@@ -231,6 +257,7 @@ impl Core {
             let ended = async { ending = stream.join_next().await };
             if race(watch.acknowledged.raised(), ended).await.is_some() {
                 _previous = None;
+                following.note_granted(std::mem::take(&mut watch.state.lock().granted));
                 if following.note(wanted, false) {
                     self.missed_changes();
                 }
@@ -240,10 +267,7 @@ impl Core {
                 }
                 self.cache.invalidate(self.server, None);
             } else if let Some(Ok(Some(refusal))) = ending {
-                // A URI that only the cache wants must not cost the program its own subscriptions.
-                let mut state = following.state.lock();
-                state.cached.clear();
-                state.refusal = Some(refusal).filter(|_| state.wanted == wanted);
+                following.note_refusal(wanted, refusal);
             }
             following.note(wanted, true);
             backoff.after(opened).await;
@@ -268,8 +292,9 @@ impl Core {
         let (following, mut backoff, mut challenge) =
             (&self.following, Backoff(Backoff::FIRST), None);
         loop {
-            let (opened, handshakes) = (Instant::now(), *self.handshakes.lock().await);
+            let (opened, mut session) = (Instant::now(), None);
             let opening = async {
+                session = Some(self.session(None).await?);
                 let credentials = self.link.clone().credentials(challenge.take()).await?;
                 self.link.clone().open_standing_stream(self.revision(), credentials).await
             };
@@ -282,7 +307,7 @@ impl Core {
                     self.cache.invalidate(self.server, None);
                 }
                 Ok(None) => break,
-                Err(LinkError::SessionEnded) => drop(self.renew_session(handshakes).await),
+                Err(LinkError::SessionEnded) => drop(self.session(session).await),
                 Err(LinkError::Challenged { challenge: given, .. }) => challenge = Some(given),
                 Err(error) => {
                     tracing::debug!("the standing stream did not open: {}", Error::from(error))

@@ -31,7 +31,7 @@ impl Client {
         link: Arc<dyn Link>,
     ) -> Result<Self, Error> {
         let revision = builder.revision.unwrap_or(Revision::NEWEST);
-        let (handshakes, following, operations, mirrors, last_id, open_questions) =
+        let (renewals, following, operations, mirrors, last_id, open_questions) =
             Default::default();
         let core = Arc::new(Core {
             parting: Arc::default(),
@@ -45,7 +45,7 @@ impl Client {
             }),
             inbox,
             link,
-            handshakes,
+            renewals,
             following,
             operations,
             mirrors,
@@ -67,7 +67,7 @@ impl Client {
 
 impl Core {
     /// A request that is part of opening, and so cannot wait for the opening to end.
-    async fn opening_request(
+    pub async fn opening_request(
         self: &Arc<Self>,
         method: Method,
         params: Object,
@@ -75,18 +75,9 @@ impl Core {
         let (watch, settings) =
             (self.watch(method, None, Listeners::default()), &self.inbox.settings);
         let attempts = async {
-            let first = self.link.clone().credentials(None).await?;
-            Ok(match self.round_trip(&watch, params.clone(), first.clone()).await {
-                Err(LinkError::Challenged { challenge, error }) => {
-                    let renewed = self.link.clone().credentials(Some(challenge)).await?;
-                    if renewed == first {
-                        Err(error.into())
-                    } else {
-                        self.round_trip(&watch, params, renewed).await
-                    }
-                }
-                outcome => outcome,
-            })
+            let mut credentials = self.link.clone().credentials(None).await?;
+            let attempt = |credentials| self.round_trip(&watch, params.clone(), credentials);
+            Ok(self.authorized(&mut credentials, attempt).await)
         };
         watch.bound(settings.idle_timeout, settings.timeout, attempts).await?
     }
@@ -142,7 +133,7 @@ impl Core {
         }
     }
 
-    async fn shake_hands(self: &Arc<Self>, revision: Revision) -> Result<(), Error> {
+    pub async fn shake_hands(self: &Arc<Self>, revision: Revision) -> Result<(), Error> {
         let settings = &self.inbox.settings;
         self.agreement.write().revision = revision;
         let params = initialize_params(revision, &settings.info, &settings.capabilities);
@@ -162,22 +153,6 @@ impl Core {
         if has_logs && (settings.on_log.is_some() || settings.log_level != crate::Level::Info) {
             let params = json::object(json!({ "level": settings.log_level.as_str() }));
             let _ = self.opening_request(Method::SetLevel, params).await;
-        }
-        Ok(())
-    }
-
-    /// Opens a new legacy session, unless another request has done so since `seen` handshakes.
-    pub async fn renew_session(self: &Arc<Self>, seen: u64) -> Result<(), Error> {
-        let mut handshakes = self.handshakes.lock().await;
-        if *handshakes == seen {
-            self.shake_hands(self.revision()).await?;
-            *handshakes += 1;
-            for uri in self.following.subscribed() {
-                let _ = self
-                    .opening_request(Method::Subscribe, json::object(json!({ "uri": uri })))
-                    .await;
-            }
-            self.missed_changes();
         }
         Ok(())
     }

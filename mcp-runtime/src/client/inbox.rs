@@ -209,7 +209,10 @@ impl Inbox {
             notice::LOG => return self.log(&params, size, stream_of),
             notice::ACKNOWLEDGED => {
                 let watch = self.watch(params["_meta"][key::SUBSCRIPTION].as_u64().or(stream_of));
-                watch.ok_or(DropReason::RequestEnded)?.acknowledged.raise();
+                let watch = watch.ok_or(DropReason::RequestEnded)?;
+                watch.state.lock().granted =
+                    notice::read_filter(params.get("notifications")).unwrap_or_default();
+                watch.acknowledged.raise();
             }
             notice::CANCELLED => {
                 let id = RequestId::from_json(params["requestId"].clone())

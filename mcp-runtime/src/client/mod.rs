@@ -11,6 +11,7 @@ mod handshake;
 mod inbox;
 mod link;
 mod request;
+mod retry;
 mod round;
 #[cfg(feature = "tasks")]
 mod tasks;

@@ -13,6 +13,7 @@ use tokio::task::AbortHandle;
 use super::cache::{Key, normalized};
 use super::follow::Following;
 use super::link::{Credentials, Digest};
+use super::retry::Renewals;
 use super::watch::{Answering, Listeners, Watch};
 use super::{Cache, Inbox, Link, LinkError, Outgoing};
 use crate::call::race;
@@ -33,6 +34,8 @@ const MOST_OPEN_QUESTIONS: usize = 256;
 pub(super) const ROOM_FOR_REPLIES: usize = 16 << 20;
 /// What a reply counts for beside its text. On HTTP it takes a connection.
 const REPLY_OVERHEAD: usize = 64 << 10;
+/// A message that no caller waits for is given up after this long.
+const SENDING_TIME: Duration = Duration::from_secs(30);
 /// A closing client waits no longer than this for its cancellations to go out.
 pub(super) const PARTING_TIME: Duration = Duration::from_secs(5);
 
@@ -42,8 +45,7 @@ pub(super) struct Core {
     pub cache: Cache,
     pub server: Digest,
     pub agreement: RwLock<Agreement>,
-    /// How many handshakes there have been. It is locked during one.
-    pub handshakes: tokio::sync::Mutex<u64>,
+    pub renewals: tokio::sync::Mutex<Renewals>,
     pub following: Following,
     pub operations: Mutex<BTreeMap<u64, Arc<Watch>>>,
     /// The arguments that each listed tool wants in headers.
@@ -70,6 +72,7 @@ impl Drop for Unanswered<'_> {
             self.core.send_soon(
                 notice::CANCELLED,
                 jsonrpc::encode_call(None, notice::CANCELLED, &params),
+                None,
             );
         }
     }
@@ -105,7 +108,16 @@ impl Core {
 
     /// Sends a notification, or with an empty method a response.
     pub async fn send(&self, method: &str, body: Vec<u8>) -> Result<(), LinkError> {
-        let credentials = self.link.clone().credentials(None).await?;
+        let mut credentials = self.link.clone().credentials(None).await?;
+        self.authorized(&mut credentials, |given| self.send_once(method, body.clone(), given)).await
+    }
+
+    pub async fn send_once(
+        &self,
+        method: &str,
+        body: Vec<u8>,
+        credentials: Credentials,
+    ) -> Result<(), LinkError> {
         let (method, revision, params, mirrors) =
             (method.into(), self.revision(), Arc::default(), Arc::default());
         self.link
@@ -115,11 +127,7 @@ impl Core {
     }
 
     /// Sends without waiting, and on a byte stream before whatever is sent next.
-    fn send_soon(self: &Arc<Self>, method: &'static str, body: Vec<u8>) {
-        self.send_holding(method, body, None);
-    }
-
-    fn send_holding(
+    fn send_soon(
         self: &Arc<Self>,
         method: &'static str,
         body: Vec<u8>,
@@ -133,7 +141,7 @@ impl Core {
             .ok()
             .filter(|_| method == notice::CANCELLED && self.link.has_streams());
         let mut sending = Box::pin(async move {
-            let _ = tokio::time::timeout(Duration::from_secs(30), core.send(method, body)).await;
+            let _ = tokio::time::timeout(SENDING_TIME, core.send(method, body)).await;
             drop((room, parting));
         });
         if self.link.has_streams()
@@ -213,24 +221,7 @@ impl Core {
         params: &Object,
         credentials: &mut Credentials,
     ) -> Result<Value, Error> {
-        let (mut has_renewed_token, mut has_renewed_session) = (false, false);
-        loop {
-            let handshakes = *self.handshakes.lock().await;
-            match self.round_trip(watch, params.clone(), credentials.clone()).await {
-                Err(LinkError::Challenged { challenge, error }) if !has_renewed_token => {
-                    let renewed = self.link.clone().credentials(Some(challenge)).await?;
-                    if std::mem::replace(credentials, renewed) == *credentials {
-                        return Err(error);
-                    }
-                    has_renewed_token = true;
-                }
-                Err(LinkError::SessionEnded) if !has_renewed_session => {
-                    Box::pin(self.renew_session(handshakes)).await?;
-                    has_renewed_session = true;
-                }
-                outcome => return Ok(outcome?),
-            }
-        }
+        self.in_session(credentials, |given| self.round_trip(watch, params.clone(), given)).await
     }
 
     /// A request through all its rounds. With a `topic`, the result may be cached until that changes.
@@ -339,11 +330,11 @@ impl Core {
                     let outcome =
                         race(core.answer(&method, params.into()), core.inbox.ended.raised()).await;
                     drop(answering);
-                    core.open_questions.lock().remove(&id);
+                    // It stays open until it is sent, which bounds the answers that nobody reads.
                     if let Some(outcome) = outcome {
-                        let outcome = outcome.map_err(keep_private);
-                        core.send_soon("", wire::client::response(&id, core.revision(), outcome));
+                        core.send_answer(&id, outcome.map_err(keep_private)).await;
                     }
+                    core.open_questions.lock().remove(&id);
                 });
                 open.insert(key, task.abort_handle());
                 return;
@@ -353,9 +344,19 @@ impl Core {
         let response = wire::client::response(&id, self.revision(), outcome);
         let cost = u32::try_from(response.len() + REPLY_OVERHEAD).unwrap_or(u32::MAX);
         match self.room_for_replies.clone().try_acquire_many_owned(cost) {
-            Ok(room) => self.send_holding("", response, Some(room)),
+            Ok(room) => self.send_soon("", response, Some(room)),
             Err(_) => self.inbox.drops.inbound(&method, crate::DropReason::QueueFull),
         }
+    }
+
+    async fn send_answer(&self, id: &RequestId, outcome: Result<Value, Error>) {
+        let sending = self.send("", wire::client::response(id, self.revision(), outcome));
+        let problem = match tokio::time::timeout(SENDING_TIME, sending).await {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => Error::from(error).to_string(),
+            Err(_) => "the server does not read it".into(),
+        };
+        tracing::warn!("the answer to a question was not delivered: {problem}");
     }
 
     /// A legacy server withdraws a question so, and a modern one ends a listen stream.

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::request::Draft;
 use super::round::PARTING_TIME;
 use super::watch::Watch;
 use super::{Client, ClientBuilder, Progress, Request};
+use crate::call::race;
+use crate::json::Object;
 use crate::wire::client::{Polled, read_tool_output};
 use crate::wire::{Method, TaskAction, notice};
 use crate::{Error, ErrorKind, ToolOutput};
@@ -87,10 +90,13 @@ impl Client {
         let (core, mut answered) = (self.core(), HashSet::new());
         let (mut interval, mut last_status, mut updates) =
             (Polled::interval(&Value::Null), None, 0);
+        let mut failing_since = None;
         loop {
             let polled = async {
                 let task = self.task_request(TaskAction::Get, json!({ "taskId": id })).await?;
-                (interval, is_known) = (Polled::interval(&task), true);
+                (interval, is_known, failing_since) = (Polled::interval(&task), true, None);
+                // A task need not report, and the server has just said that it is alive.
+                watch.state.lock().active = Instant::now();
                 if let Some(status) =
                     task["statusMessage"].as_str().filter(|s| last_status.as_deref() != Some(*s))
                 {
@@ -115,34 +121,63 @@ impl Client {
                             answered.clear();
                         }
                         answered.extend(questions.keys().cloned());
-                        let answers = core.answer_all(watch, questions).await?;
+                        let mut answers = Ok(Object::new());
+                        let answering = async { answers = core.answer_all(watch, questions).await };
+                        if let Some(outcome) = race(self.ending(id, interval), answering).await {
+                            return Ok(outcome);
+                        }
+                        let answers = answers?;
                         let update = json!({ "taskId": id, "inputResponses": answers });
                         // An answer that arrives twice is ignored, so sending it again is safe.
                         while let Err(error) =
                             self.task_request(TaskAction::Update, update.clone()).await
                         {
-                            self.outlast(error, interval).await?;
+                            self.outlast(error, interval, &mut failing_since).await?;
                         }
                     }
                     tokio::time::sleep(interval).await;
                 }
-                Err(error) if is_known => self.outlast(error, interval).await?,
+                Err(error) if is_known => self.outlast(error, interval, &mut failing_since).await?,
                 Err(error) => return Err(error),
             }
         }
     }
 
+    /// The outcome of a task that ends while its question is still open.
+    async fn ending(&self, id: &str, interval: Duration) -> Result<Value, Error> {
+        loop {
+            tokio::time::sleep(interval).await;
+            let task = self.task_request(TaskAction::Get, json!({ "taskId": id })).await;
+            match task.and_then(Polled::read) {
+                Ok(Polled::Ended(outcome)) => return outcome,
+                Err(expired) if expired.kind() == ErrorKind::InvalidParams => return Err(expired),
+                Ok(Polled::Running(_)) | Err(_) => {}
+            }
+        }
+    }
+
     /// A task outlives a replica's restart or an outage of its store, so those are waited out, for
-    /// as long as the request's time limits allow.
-    async fn outlast(&self, error: Error, interval: Duration) -> Result<(), Error> {
+    /// the client's `idle_timeout` at most.
+    async fn outlast(
+        &self,
+        error: Error,
+        interval: Duration,
+        failing_since: &mut Option<Instant>,
+    ) -> Result<(), Error> {
+        let inbox = &self.core().inbox;
         let may_pass = matches!(
             error.kind(),
             ErrorKind::Connection | ErrorKind::Internal | ErrorKind::TimedOut
         );
-        if !may_pass || self.core().inbox.ended.is_raised() {
+        let is_lasting =
+            failing_since.is_some_and(|since| since.elapsed() > inbox.settings.idle_timeout);
+        if !may_pass || is_lasting || inbox.ended.is_raised() {
             return Err(error);
         }
-        tracing::debug!("will ask about a task again, after: {error:?}");
+        if failing_since.is_none() {
+            tracing::warn!("will keep asking about a task, after: {error}");
+            *failing_since = Some(Instant::now());
+        }
         tokio::time::sleep(interval).await;
         Ok(())
     }

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::{Log, Operation, Progress};
 use crate::call::{Flag, Serial, race};
 use crate::sync::Mutex;
+use crate::wire::Change;
 use crate::{DropReason, Error, ErrorKind};
 
 pub(super) type Callback<T> = Mutex<Box<dyn FnMut(T) + Send>>;
@@ -70,6 +71,8 @@ pub(super) struct State {
     /// Something that may be its own has gone to the client's shared callbacks.
     pub awaits_shared_callbacks: bool,
     pub active: Instant,
+    /// What the server has agreed to tell on a listen stream.
+    pub granted: Vec<Change>,
     questions: u32,
 }
 
@@ -85,6 +88,7 @@ impl Watch {
             progress: None,
             awaits_shared_callbacks: false,
             active: started,
+            granted: Vec::new(),
             questions: 0,
         });
         let (callbacks, acknowledged) = Default::default();

@@ -67,7 +67,12 @@ impl HttpLink {
             .send_in(session.as_deref(), Method::POST, headers, &credentials, Some(body))
             .await?;
         if !response.status().is_success() {
-            return self.refused(id, Refusal::read(response).await);
+            let refusal = Refusal::read(response).await;
+            // As an answer to the probe, its error would be taken for that of a legacy server.
+            if refusal.may_pass() && method == wire::Method::Discover.name() {
+                return Err(refusal.into());
+            }
+            return self.refused(id, refusal);
         }
         if is_opening {
             session = Some(Arc::new(Session::opened_by(&response, revision)));

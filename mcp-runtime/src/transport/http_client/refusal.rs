@@ -36,6 +36,12 @@ impl Refusal {
         matches!(self.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
     }
 
+    /// Whether the same request may succeed later, so that this says nothing about the revision.
+    pub fn may_pass(&self) -> bool {
+        self.status.is_server_error()
+            || matches!(self.status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
+    }
+
     /// The `error` member of the body, if that is JSON-RPC's and is all there is to the refusal.
     pub fn protocol_error(&self) -> Option<Value> {
         json_rpc_error(&self.body).filter(|_| !self.is_challenge())
@@ -50,7 +56,7 @@ fn json_rpc_error(body: &str) -> Option<Value> {
 
 impl From<Refusal> for LinkError {
     fn from(refusal: Refusal) -> Self {
-        let error = json_rpc_error(&refusal.body);
+        let (error, may_pass) = (json_rpc_error(&refusal.body), refusal.may_pass());
         let reason = error.as_ref().and_then(|error| error["message"].as_str());
         let mut message = format!("the server answered {}", refusal.status);
         for detail in [reason.unwrap_or(refusal.body.trim()), &refusal.challenge] {
@@ -63,15 +69,10 @@ impl From<Refusal> for LinkError {
         } else if let Some(to) = refusal.location.filter(|_| refusal.status.is_redirection()) {
             let to = json::excerpt(&to);
             Self::Failed(Error::connection(format!("{message}; connect to {to} if you trust it")))
-        } else if refusal.status.is_client_error() && !is_passing(refusal.status) {
+        } else if refusal.status.is_client_error() && !may_pass {
             Self::Rejected(Error::connection(message))
         } else {
             Self::Failed(Error::connection(message))
         }
     }
-}
-
-/// Whether the same request may succeed later, so that the status says nothing about the revision.
-fn is_passing(status: StatusCode) -> bool {
-    matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
 }
