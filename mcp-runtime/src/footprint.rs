@@ -36,11 +36,12 @@ pub(crate) fn of(text: &[u8]) -> usize {
 }
 
 fn after_string(mut rest: &[u8]) -> &[u8] {
-    while let Some(at) = memchr::memchr2(b'"', b'\\', rest) {
-        if rest[at] == b'"' {
-            return &rest[at + 1..];
+    while let Some(at) = memchr::memchr(b'"', rest) {
+        let backslashes = rest[..at].iter().rev().take_while(|byte| **byte == b'\\').count();
+        rest = &rest[at + 1..];
+        if backslashes % 2 == 0 {
+            return rest;
         }
-        rest = rest.get(at + 2..).unwrap_or_default();
     }
     &[]
 }

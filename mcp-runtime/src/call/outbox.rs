@@ -13,6 +13,7 @@ use crate::{Error, RequestId, Revision, wire};
 
 /// A buffer is let go once it has grown past this, so that one huge message is not paid for for ever.
 const LARGEST_KEPT: usize = 4 << 20;
+const LONGEST_COPIED: usize = 64 << 10;
 
 /// Lends this thread's buffer. Messages are encoded there, so that no user code runs under a lock.
 pub(crate) fn with_buffer<T>(encode: impl FnOnce(&mut Vec<u8>) -> T) -> T {
@@ -108,10 +109,14 @@ impl Outbox {
         }
     }
 
-    fn push_response(&self, message: &[u8], error_code: Option<i64>) {
+    /// A long one is moved rather than copied if it can be, which leaves `message` empty.
+    fn push_response(&self, message: &mut Vec<u8>, error_code: Option<i64>) {
         let mut queue = self.queue.lock();
         if !queue.closed {
             (queue.closed, queue.error_code) = (self.single_use, error_code);
+            if queue.bytes.is_empty() && message.len() > LONGEST_COPIED {
+                std::mem::swap(&mut queue.bytes, message);
+            }
             let writer = queue.append(message);
             drop(queue);
             writer.into_iter().for_each(Waker::wake);
@@ -255,7 +260,7 @@ impl Responder {
         })
     }
 
-    pub fn send(self, response: &[u8], error_code: Option<i64>) {
+    pub fn send(self, response: &mut Vec<u8>, error_code: Option<i64>) {
         let Some(batch) = &self.batch else {
             return self.outbox.push_response(response, error_code);
         };
@@ -292,7 +297,7 @@ impl Drop for Batch {
         let mut array = self.array.lock();
         if !array.is_empty() {
             array.push(b']');
-            self.responder.outbox.push_response(&array, None);
+            self.responder.outbox.push_response(&mut array, None);
         }
     }
 }

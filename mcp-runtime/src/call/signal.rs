@@ -49,6 +49,8 @@ impl Flag {
 #[derive(Debug, Default)]
 pub(crate) struct Gauge {
     count: AtomicUsize,
+    /// Only a shutdown waits, and telling nobody still takes a lock.
+    is_awaited: AtomicBool,
     emptied: Notify,
 }
 
@@ -58,7 +60,7 @@ impl Gauge {
     }
 
     pub fn leave(&self) {
-        if self.count.fetch_sub(1, SeqCst) == 1 {
+        if self.count.fetch_sub(1, SeqCst) == 1 && self.is_awaited.load(SeqCst) {
             self.emptied.notify_waiters();
         }
     }
@@ -68,6 +70,7 @@ impl Gauge {
     }
 
     pub async fn emptied(&self) {
+        self.is_awaited.store(true, SeqCst);
         until(&self.emptied, || self.count() == 0).await;
     }
 }

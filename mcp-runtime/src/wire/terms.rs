@@ -151,6 +151,10 @@ impl From<Handshake> for Terms {
 }
 
 pub(super) fn text_of<'a>(name: &str, raw: &'a RawValue) -> Result<Text<'a>, Error> {
+    let unquoted = raw.get().strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    if let Some(text) = unquoted.filter(|text| !text.contains('\\')) {
+        return Ok(Text(text.into()));
+    }
     serde_json::from_str(raw.get())
         .map_err(|_| Error::invalid_params(format!("`{name}` in `_meta` must be a string")))
 }
