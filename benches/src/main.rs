@@ -174,7 +174,7 @@ impl Run {
         pair("stripped release binary", Bytes, ours?, rmcp?);
 
         let copies = [&Scratch::of(Side::Ours)?, &Scratch::of(Side::Rmcp)?];
-        let [[ours], [rmcp]] = alternate(self.rounds(3), copies, |copy| {
+        let [[ours], [rmcp]] = alternate(self.rounds(7), copies, |copy| {
             if !self.is_tiny {
                 copy.clean()?;
             }
@@ -190,7 +190,7 @@ impl Run {
         };
         let [[ours], [rmcp]] = alternate(1, copies, &mut rebuild)?;
         pair("first build of 200 tools, CPU", Seconds, ours, rmcp);
-        let [[ours], [rmcp]] = alternate(self.rounds(3), copies, rebuild)?;
+        let [[ours], [rmcp]] = alternate(self.rounds(9), copies, rebuild)?;
         pair("rebuild after editing one of 200 tools, CPU", Seconds, ours, rmcp);
         Ok(())
     }
