@@ -93,6 +93,12 @@ async fn job(path: &Path, ctx: Context) -> &'static str {
     await_file(path, ctx).await
 }
 
+/// Be a task, with more time than a task has.
+#[mcp::tool(task(required), timeout = "8h")]
+async fn overnight() -> &'static str {
+    "rested"
+}
+
 #[derive(Serialize, Deserialize, JsonSchema)]
 struct Order {
     /// How many to send.
@@ -187,7 +193,7 @@ fn main() -> ExitCode {
         .resources(mcp::resources![text, counted]);
     match std::env::var("FIXTURE").unwrap_or_default().as_str() {
         "awkward" => server.tools(awkward()).run_cli(),
-        "tasks" => server.tools(mcp::tools![job]).run_cli(),
+        "tasks" => server.tools(mcp::tools![job, overnight]).run_cli(),
         "mistaken" => server.tools(mcp::tools![echo]).run_cli(),
         "in-runtime" => tokio::runtime::Runtime::new().unwrap().block_on(server.serve_cli()),
         "guarded" => {

@@ -54,6 +54,8 @@ pub(super) fn parse_for_server(
         .about("An MCP server. With no arguments, it serves one client on stdin and stdout.")
         .arg(http)
         .subcommands(subcommands())
+        .mut_subcommand("resume", |resume| resume.about("Follow a replica's task, through Redis"))
+        .mut_subcommand("cancel", |cancel| cancel.about("Stop a replica's task, through Redis"))
         .args_conflicts_with_subcommands(true)
         .try_get_matches_from(std::env::args_os().take(1).chain(words))?;
     Ok(match matches.subcommand() {
@@ -113,7 +115,7 @@ fn subcommands() -> impl Iterator<Item = Command> {
             .args(&limits),
         Command::new("resume")
             .about("Follow a task to its result")
-            .arg(subject("TASK", "The id that `call --detach` printed"))
+            .arg(subject("TASK", "The id that `mcp call --detach` printed"))
             .args(&limits),
         Command::new("cancel").about("Stop a task").arg(subject("TASK", "The task's id")),
         Command::new("read")

@@ -183,6 +183,7 @@ fn summary(progress: &Progress) -> String {
     let count = match progress.total() {
         Some(100.0) => String::new(),
         Some(total) => format!("{}/{}", round(progress.done()), round(total)),
+        None if progress.is_status => String::new(),
         None => round(progress.done()).to_string(),
     };
     format!("{count} {}", text::line(progress.message().unwrap_or_default())).trim().to_owned()

@@ -13,6 +13,7 @@ use super::questions::Interviewer;
 use super::screen::Screen;
 use crate::call::race;
 use crate::error::describe;
+use crate::handler::TaskMode;
 use crate::{Client, ClientBuilder, Error, ErrorKind, Server};
 
 pub(super) const MISUSED: u8 = 2;
@@ -34,7 +35,14 @@ struct Session {
 pub(super) async fn run(target: Target, invocation: Invocation, screen: Screen) -> ExitCode {
     let mut session = Session::default();
     let work = async {
-        let client = session.connect(target, builder(&invocation, &screen), &screen).await?;
+        let mut builder = builder(&invocation, &screen);
+        // A task would end with this process anyway, and has neither logs nor a total for the bar.
+        if let (Target::Own(server), Action::Call { tool, .. }) = (&target, &invocation.action)
+            && !requires_task(server, tool)
+        {
+            builder = builder.without_tasks();
+        }
+        let client = session.connect(target, builder, &screen).await?;
         Commands { client, invocation: &invocation, screen: &screen }.perform().await
     };
     // Dropping the work cancels its request.
@@ -48,6 +56,11 @@ pub(super) async fn run(target: Target, invocation: Invocation, screen: Screen) 
         }
     };
     race(session.end(), second_interrupt(&screen)).await.map_or(INTERRUPTED.into(), |()| code)
+}
+
+fn requires_task(server: &Server, tool: &str) -> bool {
+    let registry = server.hub.registry.read();
+    registry.all().any(|handler| *handler.name == *tool && handler.task == Some(TaskMode::Required))
 }
 
 /// Resolves at Ctrl-C, and says so if that is long in coming.

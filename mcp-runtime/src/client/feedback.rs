@@ -14,18 +14,25 @@ pub struct Progress {
     done: f64,
     total: Option<f64>,
     message: Option<String>,
+    /// It stands for a task's status message, so `done` is not worth showing.
+    pub(crate) is_status: bool,
 }
 
 impl Progress {
     pub(crate) fn read(params: &Value) -> Option<Self> {
         let message = params["message"].as_str().map(str::to_owned);
-        Some(Self { done: params["progress"].as_f64()?, total: params["total"].as_f64(), message })
+        Some(Self {
+            done: params["progress"].as_f64()?,
+            total: params["total"].as_f64(),
+            message,
+            is_status: false,
+        })
     }
 
     /// A task has only a status message, so its progress counts the changes of that.
     #[cfg(feature = "tasks")]
     pub(super) fn of_task(updates: u32, status: &str) -> Self {
-        Self { done: updates.into(), total: None, message: Some(status.into()) }
+        Self { done: updates.into(), total: None, message: Some(status.into()), is_status: true }
     }
 
     /// How much is done, in the tool's own unit.

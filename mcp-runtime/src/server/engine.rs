@@ -35,6 +35,8 @@ impl Engine {
         for definition in hub.registry.read().all() {
             problems.extend(definition.missing_states(&hub.shared));
             definition.warn_unenforced();
+            #[cfg(feature = "tasks")]
+            settings.tasks.warn_if_outlived(definition);
         }
         if !problems.is_empty() {
             return Err(Error::setup(format!(

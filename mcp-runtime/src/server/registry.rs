@@ -34,7 +34,7 @@ impl Definition {
     pub(super) fn missing_states(&self, shared: &Shared) -> impl Iterator<Item = String> {
         self.states.iter().filter(|(id, _)| !shared.states.has(*id)).map(|(_, name)| {
             format!(
-                "{} takes `State<{name}>`; give a value of that type to `Server::state`",
+                "{} takes `State<{name}>`; give a value of exactly that type to `Server::state`, which adds the `Arc` itself",
                 self.label()
             )
         })

@@ -134,3 +134,8 @@ impl ProcessGroup {
 
     pub fn terminate(&self) {}
 }
+
+#[cfg(all(feature = "client", windows))]
+impl Drop for ProcessGroup {
+    fn drop(&mut self) {}
+}

@@ -34,7 +34,7 @@ fn in_own_runtime(
 ) -> crate::Result<ExitCode> {
     if tokio::runtime::Handle::try_current().is_ok() {
         crate::bail!(
-            "`run` makes its own runtime; inside `#[tokio::main]`, await `serve_stdio()` instead"
+            "`run` and `run_cli` make their own runtime; inside `#[tokio::main]`, await `serve_stdio()` or `serve_cli()` instead"
         );
     }
     // Spare workers keep timers running on a small machine while async handlers compute.

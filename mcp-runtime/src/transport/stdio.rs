@@ -7,7 +7,7 @@
 
 use std::fs::File;
 use std::future::poll_fn;
-use std::io::{self, Read, Write};
+use std::io::{self, IsTerminal, Read, Write};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Waker};
@@ -65,6 +65,10 @@ impl Server {
 
 impl Stdio {
     fn start(stream: Stream) -> io::Result<Arc<Self>> {
+        if io::stdin().is_terminal() {
+            let hint = "Serving MCP on stdin and stdout, for a host to talk to. Ctrl-C quits.";
+            let _ = writeln!(io::stderr(), "{hint}");
+        }
         let (input, output) = platform::take_standard_streams()?;
         let input = Box::new(Input { file: input, lines: stream.lines(), handovers: 0 });
         let output = Mutex::new(Output { file: output, batch: Vec::new() });

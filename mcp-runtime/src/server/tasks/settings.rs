@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::Server;
+use crate::handler::Definition;
 use crate::server::settings::FOR_EVER;
 
 #[derive(Clone, Copy)]
@@ -27,6 +28,16 @@ impl Default for TaskSettings {
 }
 
 impl TaskSettings {
+    pub(in crate::server) fn warn_if_outlived(&self, handler: &Definition) {
+        if let Some(timeout) = handler.task.and(handler.timeout).filter(|t| *t > self.lifetime) {
+            tracing::warn!(
+                "`{}` may run for {timeout:?}, but its task is gone after the `task_lifetime` of {:?}",
+                handler.name,
+                self.lifetime
+            );
+        }
+    }
+
     /// How often a lease is renewed and a record is read unprompted. One renewal may fail.
     pub(super) fn tick(&self) -> Duration {
         self.lease / 3
