@@ -14,7 +14,7 @@ fn main() -> mcp::Result<ExitCode> {
     let total: usize = std::env::args().nth(1).unwrap_or_default().parse()?;
     let mut server = tools::server().tools(mcp::tools![plain_add]);
     for copy in 6..total {
-        server = server.prefixed(&format!("copy{copy}"), |s| s.tools(mcp::tools![plain_add]));
+        server = server.prefixed(format!("copy{copy}"), |s| s.tools(mcp::tools![plain_add]));
     }
     Ok(server.run())
 }
