@@ -9,6 +9,7 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 use mcp::{Revision, Server};
 use serde_json::{Value, json};
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::script::{Ending, Mark, Record, Script};
@@ -44,6 +45,8 @@ struct Run {
     seed: u64,
     /// The output queue holds about two messages, so unawaited ones may be dropped.
     is_congested: bool,
+    /// Another thread may be encoding a response when its cancellation comes, too late to stop it.
+    may_cross: bool,
     calls: Vec<Call>,
     wire: Vec<Value>,
 }
@@ -59,7 +62,9 @@ impl Run {
             fence: None,
         };
         let calls = (0..CALLS).map(call).collect();
-        let mut run = Self { seed, is_congested: rng.u8(..3) == 0, calls, wire: Vec::new() };
+        let may_cross = Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
+        let is_congested = rng.u8(..3) == 0;
+        let mut run = Self { seed, is_congested, may_cross, calls, wire: Vec::new() };
         let mut peer = run.connect(*rng.choice(Revision::ALL).unwrap(), tick).await;
 
         // A call's first turn starts it, and a second one cancels it.
@@ -134,8 +139,10 @@ impl Run {
             message["id"] == call.id || call.fence.as_ref() == Some(&message["id"])
         };
         let (before, rest) = self.wire.split_at(self.wire.iter().position(is_end).unwrap());
-        let (end, after) = (&rest[0], &rest[1..]);
-        anyhow::ensure!(!after.iter().any(|late| call.sent(late)), "something follows {end}");
+        let mut late = rest[1..].iter().filter(|message| call.sent(message)).peekable();
+        let may_cross = self.may_cross && rest[0]["id"] != call.id;
+        let end = late.next_if(|late| may_cross && late["id"] == call.id).unwrap_or(&rest[0]);
+        anyhow::ensure!(late.next().is_none(), "something follows {end}");
         anyhow::ensure!(call.record.unfinished_shields.load(SeqCst) == 0, "a shield was dropped");
 
         let own: Vec<_> = before.iter().filter(|message| call.sent(message)).collect();
