@@ -68,9 +68,15 @@ impl Scratch {
         let (original, folder) =
             (side.under("servers"), side.under("target").with_extension("copy"));
         fs::create_dir_all(folder.join("src"))?;
-        for file in ["Cargo.toml", "Cargo.lock", "src/stdio.rs", "src/tools.rs"] {
+        for file in ["Cargo.lock", "src/stdio.rs", "src/tools.rs"] {
             fs::write(folder.join(file), fs::read(original.join(file))?)?;
         }
+        // Under one name, Cargo would take what was built of the copy for the original.
+        let manifest = fs::read_to_string(original.join("Cargo.toml"))?;
+        fs::write(
+            folder.join("Cargo.toml"),
+            manifest.replacen("name = \"", "name = \"copy-of-", 1),
+        )?;
         Ok(Self { side, folder })
     }
 
