@@ -13,6 +13,7 @@ use crate::{Error, RequestId, Revision, wire};
 
 /// A buffer is let go once it has grown past this, so that one huge message is not paid for for ever.
 const LARGEST_KEPT: usize = 4 << 20;
+/// Moving a response costs the encoding thread its buffer, which only a long one is worth.
 const LONGEST_COPIED: usize = 64 << 10;
 
 /// Lends this thread's buffer. Messages are encoded there, so that no user code runs under a lock.

@@ -14,6 +14,7 @@ use super::screen::Screen;
 use crate::call::race;
 use crate::error::describe;
 use crate::handler::TaskMode;
+use crate::wire::List;
 use crate::{Client, ClientBuilder, Error, ErrorKind, Server};
 
 pub(super) const MISUSED: u8 = 2;
@@ -59,8 +60,8 @@ pub(super) async fn run(target: Target, invocation: Invocation, screen: Screen) 
 }
 
 fn requires_task(server: &Server, tool: &str) -> bool {
-    let registry = server.hub.registry.read();
-    registry.all().any(|handler| *handler.name == *tool && handler.task == Some(TaskMode::Required))
+    let found = server.hub.registry.read().named(List::Tools, tool);
+    found.is_ok_and(|tool| tool.task == Some(TaskMode::Required))
 }
 
 /// Resolves at Ctrl-C, and says so if that is long in coming.

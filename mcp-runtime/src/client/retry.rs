@@ -10,7 +10,7 @@ use super::round::Core;
 use crate::wire::Method;
 use crate::{Error, json};
 
-/// Of a legacy session. It is locked during one.
+/// How often a legacy session has been opened anew. This is locked during a renewal.
 #[derive(Default)]
 pub(super) struct Renewals {
     finished: u64,

@@ -62,6 +62,10 @@ impl Client {
         self.task_request(TaskAction::Cancel, json!({ "taskId": task_id })).await.map(drop)
     }
 
+    async fn poll_task(&self, id: &str) -> Result<Value, Error> {
+        self.task_request(TaskAction::Get, json!({ "taskId": id })).await
+    }
+
     async fn task_request(&self, action: TaskAction, params: Value) -> Result<Value, Error> {
         self.request(Method::Task(action), params, None).await
     }
@@ -93,7 +97,7 @@ impl Client {
         let mut failing_since = None;
         loop {
             let polled = async {
-                let task = self.task_request(TaskAction::Get, json!({ "taskId": id })).await?;
+                let task = self.poll_task(id).await?;
                 (interval, is_known, failing_since) = (Polled::interval(&task), true, None);
                 // A task need not report, and the server has just said that it is alive.
                 watch.state.lock().active = Instant::now();
@@ -147,8 +151,7 @@ impl Client {
     async fn ending(&self, id: &str, interval: Duration) -> Result<Value, Error> {
         loop {
             tokio::time::sleep(interval).await;
-            let task = self.task_request(TaskAction::Get, json!({ "taskId": id })).await;
-            match task.and_then(Polled::read) {
+            match self.poll_task(id).await.and_then(Polled::read) {
                 Ok(Polled::Ended(outcome)) => return outcome,
                 Err(expired) if expired.kind() == ErrorKind::InvalidParams => return Err(expired),
                 Ok(Polled::Running(_)) | Err(_) => {}

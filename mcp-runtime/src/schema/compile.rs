@@ -42,6 +42,7 @@ impl Types {
         Self(match value {
             Value::Null => 1,
             Value::Bool(_) => 1 << 1,
+            // Spares the common case the conversion to a float.
             Value::Number(n) if n.is_i64() => Self::INTEGER.0,
             Value::Number(n) if n.as_f64().is_some_and(|n| n.fract() == 0.0) => Self::INTEGER.0,
             Value::Number(_) => Self::FRACTION.0,

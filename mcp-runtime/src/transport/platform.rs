@@ -135,6 +135,7 @@ impl ProcessGroup {
     pub fn terminate(&self) {}
 }
 
+/// Callers drop a group to end it, which clippy refuses for a type without `Drop`.
 #[cfg(all(feature = "client", windows))]
 impl Drop for ProcessGroup {
     fn drop(&mut self) {}

@@ -151,6 +151,7 @@ impl From<Handshake> for Terms {
 }
 
 pub(super) fn text_of<'a>(name: &str, raw: &'a RawValue) -> Result<Text<'a>, Error> {
+    // Every modern request has such a string, and one without escapes needs no second parse.
     let unquoted = raw.get().strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
     if let Some(text) = unquoted.filter(|text| !text.contains('\\')) {
         return Ok(Text(text.into()));
