@@ -77,7 +77,7 @@ fn options(handler: &Handler) -> TokenStream {
         let (ttl, public) = (handler.ttl.unwrap_or(0), handler.public);
         calls.push(quote!(cache(#ttl, #public)));
         calls.push(if uri.value().contains('{') {
-            quote!(template(#uri))
+            quote!(template(#uri, &[]))
         } else {
             quote!(text("uri", #uri))
         });

@@ -56,7 +56,7 @@ pub struct Template(handler::Template);
 impl Template {
     /// Takes only templates that the macro would accept.
     pub fn new(template: &str) -> Result<Self, String> {
-        handler::Template::new(template).map(Self)
+        handler::Template::new(template, &[]).map(Self)
     }
 
     /// The variables, or `None` if the URI does not fit.

@@ -23,7 +23,7 @@ struct Variable {
 
 impl Template {
     /// Compiles a template whose syntax the macro has checked.
-    pub fn new(template: &str) -> Result<Self, String> {
+    pub fn new(template: &str, _raw: &[&str]) -> Result<Self, String> {
         let (mut pattern, mut variables) = (String::from("(?s)^"), Vec::new());
         for (index, piece) in template.split(['{', '}']).enumerate() {
             if index % 2 == 0 {
@@ -85,7 +85,7 @@ mod tests {
     use super::*;
 
     fn read(template: &str, uri: &str) -> Option<Result<Value, String>> {
-        Some(Template::new(template).unwrap().read(uri)?.map_err(|error| error.to_string()))
+        Some(Template::new(template, &[]).unwrap().read(uri)?.map_err(|error| error.to_string()))
     }
 
     #[test]

@@ -72,9 +72,10 @@ impl Draft {
         self.definition.cache = CacheHint { ttl: Duration::from_millis(milliseconds), public };
     }
 
-    pub fn template(&mut self, template: &str) {
+    /// `raw` names the variables that are free of the rules for paths.
+    pub fn template(&mut self, template: &str, raw: &[&str]) {
         self.text("uriTemplate", template);
-        match Template::new(template) {
+        match Template::new(template, raw) {
             Ok(template) => self.definition.template = Some(template),
             Err(problem) => self.definition.problems.push(problem),
         }
