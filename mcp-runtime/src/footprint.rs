@@ -23,7 +23,7 @@ pub(crate) const MOST_UNFOLDED: usize = 16 << 20;
 pub(crate) fn of(text: &[u8]) -> usize {
     let (mut total, mut rest) = (0_usize, text);
     while let [byte, tail @ ..] = rest {
-        rest = if *byte == b'"' { after_string(tail) } else { tail };
+        rest = if *byte == b'"' { json::after_string(tail) } else { tail };
         total = total.saturating_add(match byte {
             b'{' => OBJECT,
             b'[' => LIST,
@@ -33,17 +33,6 @@ pub(crate) fn of(text: &[u8]) -> usize {
         });
     }
     total
-}
-
-fn after_string(mut rest: &[u8]) -> &[u8] {
-    while let Some(at) = memchr::memchr(b'"', rest) {
-        let backslashes = rest[..at].iter().rev().take_while(|byte| **byte == b'\\').count();
-        rest = &rest[at + 1..];
-        if backslashes % 2 == 0 {
-            return rest;
-        }
-    }
-    &[]
 }
 
 /// The footprint that goes with a limit on the size of messages.

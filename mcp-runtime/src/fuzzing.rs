@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use crate::jsonrpc::{self, Message};
-use crate::schema::{Input, list_problems};
+use crate::schema::{Input, Policy, list_problems};
 use crate::transport::{Line, Lines};
 use crate::{Error, handler};
 
@@ -71,7 +71,7 @@ pub struct Schema(Input);
 impl Schema {
     /// Compiles a schema as `Tool::new` does.
     pub fn new(schema: &Value) -> Result<Self, String> {
-        Input::supplied(schema).map(Self)
+        Input::supplied(schema.clone()).map(Self)
     }
 
     /// Whether a value fits as it is.
@@ -81,7 +81,8 @@ impl Schema {
 
     /// What a handler would get, or the text of the refusal.
     pub fn repair(&self, mut arguments: Value, strict: bool) -> Result<Value, String> {
-        let findings = self.0.checker.check_arguments(&mut arguments, strict);
+        let findings =
+            self.0.check(&mut arguments, &Policy { is_strict: strict, ..Policy::default() });
         if findings.count == 0 { Ok(arguments) } else { Err(list_problems("refused", &findings)) }
     }
 }

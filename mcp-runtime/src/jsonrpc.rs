@@ -92,6 +92,8 @@ pub(crate) struct Request<'a> {
 pub(crate) struct Params<'a> {
     pub meta: Vec<(Cow<'a, str>, &'a RawValue)>,
     members: Vec<(Cow<'a, str>, Value)>,
+    /// The whole message that these came in.
+    source: &'a str,
 }
 
 impl Params<'_> {
@@ -110,6 +112,12 @@ impl Params<'_> {
     pub fn text(&self, name: &str) -> Result<&str, Error> {
         (self.get(name).and_then(Value::as_str))
             .ok_or_else(|| Error::invalid_params(format!("`{name}` must be a string")))
+    }
+
+    /// A member read again with each integer beyond 64 bits as a string, if the message has any.
+    pub fn with_all_digits(&self, name: &str) -> Option<Value> {
+        let mut message = json::parse(&json::quote_wide_integers(self.source)?).ok()?;
+        Some(message.get_mut("params")?.get_mut(name)?.take())
     }
 
     pub fn into_object(self) -> Object {
@@ -138,7 +146,10 @@ impl<'a> Message<'a> {
             }
         };
         match serde_json::from_str::<Members<Envelope>>(text) {
-            Ok(Members(envelope)) => envelope.into_message(),
+            Ok(Members(mut envelope)) => {
+                envelope.params.source = text;
+                envelope.into_message()
+            }
             Err(error) => Self::unreadable(bytes, &error),
         }
     }

@@ -21,6 +21,7 @@
 #![warn(missing_docs)]
 
 // Each group of modules imports only from the groups above it.
+mod decode;
 mod error;
 mod footprint;
 mod json;

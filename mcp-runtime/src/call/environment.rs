@@ -27,6 +27,7 @@ pub(crate) struct Limits {
     pub progress_step: f64,
     pub progress_interval: Duration,
     pub page_size: usize,
+    pub ignored_keys: Vec<String>,
     #[cfg(feature = "elicit")]
     pub seal: super::questions::Seal,
 }
@@ -42,6 +43,8 @@ impl Default for Limits {
             progress_step: 0.05,
             progress_interval: Duration::from_secs(1),
             page_size: 1000,
+            // Gemini CLI adds this to the schema of every tool, and passes it on.
+            ignored_keys: vec!["wait_for_previous".into()],
             #[cfg(feature = "elicit")]
             seal: Default::default(),
         }

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::ToolInfo;
 use crate::json::{excerpt, items};
+use crate::schema::{Checker, is_ecma, measure};
 
 /// The protocol allows 128.
 const LONGEST_NAME: usize = 64;
@@ -14,7 +15,7 @@ const COMBINATORS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
 /// One kind of problem in one tool.
 pub(super) struct Finding<'a> {
     pub tool: &'a str,
-    pub problem: &'static str,
+    pub problem: String,
     /// The first place where it occurs.
     pub at: String,
     pub count: usize,
@@ -34,6 +35,18 @@ pub(super) fn examine(tools: &[ToolInfo]) -> Vec<Finding<'_>> {
     all
 }
 
+/// Whether it takes any value, as `{}` does.
+fn is_untyped(schema: &Value) -> bool {
+    let telling = ["type", "enum", "const", "$ref", "not", "if", "properties", "required"];
+    schema.is_object() && !telling.iter().chain(&COMBINATORS).any(|key| schema.get(key).is_some())
+}
+
+fn is_mixed_tuple(schema: &Value) -> bool {
+    let has_one_length =
+        schema["minItems"].as_u64() > Some(1) && schema["minItems"] == schema["maxItems"];
+    has_one_length && items(schema["items"].get("anyOf")).len() > 1
+}
+
 /// Input schemas reach model APIs, which take far less than the validators that see output schemas.
 #[derive(Clone, Copy, PartialEq)]
 enum Direction {
@@ -43,14 +56,15 @@ enum Direction {
 
 struct Examination<'a> {
     tool: &'a str,
-    found: BTreeMap<&'static str, Finding<'a>>,
+    found: BTreeMap<String, Finding<'a>>,
 }
 
 impl Examination<'_> {
-    fn note(&mut self, at: &str, rules: &[(bool, &'static str)]) {
+    fn note(&mut self, at: &str, rules: &[(bool, &str)]) {
         for &(_, problem) in rules.iter().filter(|(is_broken, _)| *is_broken) {
-            let first = || Finding { tool: self.tool, problem, at: at.into(), count: 0 };
-            self.found.entry(problem).or_insert_with(first).count += 1;
+            let first =
+                || Finding { tool: self.tool, problem: problem.into(), at: at.into(), count: 0 };
+            self.found.entry(problem.into()).or_insert_with(first).count += 1;
         }
     }
 
@@ -74,6 +88,27 @@ impl Examination<'_> {
 
     fn root(&mut self, schema: &Value, at: &str, direction: Direction) {
         let is_input = direction == Direction::Input;
+        if let Err(refusal) = measure(schema) {
+            return self.note(at, &[(true, &refusal)]);
+        }
+        match Checker::supplied(schema).map(|checker| checker.old_dialect) {
+            Err(refusal) => self.note(at, &[(true, &refusal)]),
+            Ok(Some(dialect)) => {
+                self.note(at, &[(true, &format!("clients do not read the dialect {dialect}"))])
+            }
+            Ok(None) => {}
+        }
+        let names = schema["properties"].as_object().into_iter().flat_map(|all| all.keys());
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
+        let is_odd = |name: &&String| {
+            !(1..=LONGEST_NAME).contains(&name.len()) || !name.chars().all(is_plain)
+        };
+        for name in names.filter(is_odd).filter(|_| is_input) {
+            self.note(
+                &format!("{at}.properties.{}", excerpt(name)),
+                &[(true, "Anthropic takes only 1 to 64 letters, digits, `_`, `.` and `-` in an argument's name")],
+            );
+        }
         let is_combined = COMBINATORS.iter().any(|keyword| schema.get(keyword).is_some());
         self.note(
             at,
@@ -101,7 +136,10 @@ impl Examination<'_> {
         let has = |keyword| schema.get(keyword).is_some();
         let is_type =
             |name| schema["type"] == name || items(schema.get("type")).iter().any(|t| t == name);
+        let keys = schema["patternProperties"].as_object().into_iter().flat_map(|all| all.keys());
+        let mut patterns = schema["pattern"].as_str().into_iter().chain(keys.map(String::as_str));
         self.note(at, &[
+            (!patterns.all(is_ecma), "JavaScript clients throw on this pattern; write it as ECMA-262 has it, with the `u` flag"),
             (schema.is_boolean(), "the 1.x TypeScript client can reject the whole list for a schema that is `true` or `false`"),
             (has("format") && (is_type("integer") || is_type("number")), "validators warn of a numeric `format`; use bounds"),
             (has("prefixItems") || schema["items"].is_array(), "each spelling of a tuple fails somewhere; use one `items` with `minItems` and `maxItems`"),
@@ -125,6 +163,14 @@ impl Examination<'_> {
                     (
                         schema.get("default") == Some(&Value::Null),
                         "hosts mishandle `default: null`",
+                    ),
+                    (
+                        is_untyped(schema) && !at.ends_with(".additionalProperties") && !at.ends_with(".not"),
+                        "model APIs refuse a schema that names no type, or send its value as a string",
+                    ),
+                    (
+                        is_mixed_tuple(schema),
+                        "a model cannot tell which item of a mixed tuple has which type; use a struct",
                     ),
                     (has("const"), "Gemini refuses `const`; use `enum`"),
                     (

@@ -107,6 +107,7 @@ impl Inbox {
 
     /// `stream_of` is the request on whose response the message came, where the transport tells.
     pub fn receive(self: &Arc<Self>, bytes: &[u8], stream_of: Option<u64>) {
+        let bytes = &*crate::json::mend_surrogates(bytes);
         if let Err(error) = crate::footprint::check(bytes, self.settings.max_message_size) {
             return self.unreadable(bytes, &error);
         }

@@ -8,7 +8,7 @@ use std::{fmt, future, mem};
 
 use serde_json::Value;
 
-use super::{Arguments, Completer, Outcome, Source, Template};
+use super::{Arguments, Completer, Outcome, Template};
 use crate::Error;
 use crate::call::{Context, Work};
 use crate::json::{self, Object};
@@ -53,10 +53,10 @@ pub struct Definition {
     pub(crate) output: Option<Output>,
     /// Unless the author says, a destructive tool is strict and others are not.
     pub(crate) strict: Option<bool>,
+    /// The hint of that name, which every call would otherwise look up.
+    is_destructive: bool,
     pub(crate) cache: CacheHint,
     pub(crate) template: Option<Template>,
-    /// Where each parameter of the function finds its value.
-    pub(crate) sources: Vec<Source>,
     pub(crate) completers: Vec<(&'static str, Completer)>,
     pub(crate) lister: Option<Lister>,
     pub(crate) run: Run,
@@ -80,9 +80,9 @@ impl Definition {
             input: None,
             output: None,
             strict: None,
+            is_destructive: false,
             cache: CacheHint::default(),
             template: None,
-            sources: Vec::new(),
             completers: Vec::new(),
             lister: None,
             run: Box::new(|_| None),
@@ -147,6 +147,11 @@ impl Definition {
         self.edit(|members, _| {
             json::object_at(members, "annotations").insert(hint.into(), value.into());
         });
+        self.is_destructive = self.hint("destructiveHint");
+    }
+
+    pub(super) fn is_strict(&self) -> bool {
+        self.strict.unwrap_or(self.is_destructive)
     }
 
     pub(super) fn hint(&self, hint: &str) -> bool {
@@ -171,16 +176,26 @@ impl Definition {
         self.output = Some(output);
     }
 
+    /// Warns of what its schemas promise and we do not check, or clients may not read.
     pub(crate) fn warn_unenforced(&self) {
-        let Some(input) = &self.input else { return };
-        let keywords: Vec<_> = input.checker.unenforced.iter().map(|k| format!("`{k}`")).collect();
-        if !keywords.is_empty() {
-            tracing::warn!(
-                "the schema of {} `{}` uses {}, which is served but not enforced; check it in the handler",
-                self.kind.noun(),
-                self.name,
-                keywords.join(", "),
-            );
+        let input = self.input.as_ref().map(|input| ("schema", &input.checker));
+        let output =
+            self.output.as_ref().and_then(|o| Some(("output schema", o.checker.as_ref()?)));
+        let (noun, name) = (self.kind.noun(), &self.name);
+        for (schema, checker) in input.into_iter().chain(output) {
+            let keywords: Vec<_> =
+                checker.unenforced.iter().take(20).map(|k| format!("`{k}`")).collect();
+            if !keywords.is_empty() {
+                tracing::warn!(
+                    "the {schema} of {noun} `{name}` uses {}, which is served but not enforced; check it in the handler",
+                    keywords.join(", "),
+                );
+            }
+            if let Some(dialect) = &checker.old_dialect {
+                tracing::warn!(
+                    "the {schema} of {noun} `{name}` is in the dialect {dialect}, which clients may misread or refuse; write it in JSON Schema 2020-12",
+                );
+            }
         }
     }
 
@@ -191,7 +206,7 @@ impl Definition {
 
     /// Starts the handler on arguments that [`Self::check`] has passed.
     pub(crate) fn start(&self, arguments: Value, ctx: Context) -> Work<Outcome> {
-        let mut arguments = Arguments::new(self, json::object(arguments), ctx);
+        let mut arguments = Arguments::new(self, arguments, ctx);
         (self.run)(&mut arguments).unwrap_or_else(|| Box::pin(future::ready(arguments.refuse())))
     }
 

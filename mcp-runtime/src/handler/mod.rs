@@ -10,7 +10,6 @@ mod tool;
 use std::sync::Arc;
 
 pub use arguments::Arguments;
-pub(crate) use arguments::Source;
 pub(crate) use completion::Completer;
 pub use completion::Completion;
 pub use definition::Definition;

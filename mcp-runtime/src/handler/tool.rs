@@ -53,11 +53,11 @@ impl Tool {
             let work = handler(arguments.take_all(), arguments.ctx.clone());
             Some(Box::pin(async move { Ok(Outcome(Reply::Tool(work.await?.into()))) }))
         });
-        Self::erased(&name.into(), description.into(), &schema, run)
+        Self::erased(&name.into(), description.into(), schema, run)
     }
 
     #[track_caller]
-    fn erased(name: &str, description: String, schema: &Value, run: Run) -> Self {
+    fn erased(name: &str, description: String, schema: Value, run: Run) -> Self {
         let caller = Location::caller();
         let origin = format!("Tool::new ({}:{})", caller.file(), caller.line());
         let mut definition = Definition::new(Kind::Tool, name, origin);

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::parameter::{Class, Needs, Parameter, Slot};
 use crate::call::{Context, Work, on_blocking_thread};
-use crate::handler::{Arguments, Completion, Definition, Outcome, Run, Source, Template};
+use crate::handler::{Arguments, Completion, Definition, Outcome, Run, Template};
 use crate::json::Object;
 use crate::model::{CacheHint, Kind, ResourceInfo, to_value};
 use crate::schema::{Input, InputBuilder};
@@ -107,7 +107,9 @@ impl Draft {
 
     fn declare(&mut self, name: &'static str, needs: Needs) -> usize {
         self.parameters.push(Declared { name, needs, keywords: Object::new(), flatten: false });
-        self.parameters.len() - 1
+        // A slot finds its value by its place among the parameters that are arguments.
+        let is_argument = |declared: &&Declared| matches!(declared.needs, Needs::Schema(..));
+        self.parameters.iter().filter(is_argument).count().saturating_sub(1)
     }
 
     fn last(&mut self) -> &mut Declared {
@@ -166,33 +168,18 @@ impl Draft {
 
 fn gather(parameters: Vec<Declared>, definition: &mut Definition) -> Result<Input, String> {
     let mut input = InputBuilder::new();
-    let mut has_map = false;
     for Declared { name, needs, keywords, flatten } in parameters {
-        definition.sources.push(match needs {
-            Needs::Nothing => Source::Injected,
-            Needs::State(id, type_name) => {
-                definition.states.push((id, type_name));
-                Source::Injected
-            }
-            Needs::Schema(schema) if flatten => match input.flatten(name, schema)? {
-                Some(fields) => Source::Fields(fields),
-                None if has_map => {
-                    return Err(format!("`{name}` is a second flattened map; keep one"));
-                }
-                None => {
-                    has_map = true;
-                    Source::Rest
-                }
-            },
-            Needs::Schema(schema) => {
+        match needs {
+            Needs::Nothing => {}
+            Needs::State(id, type_name) => definition.states.push((id, type_name)),
+            Needs::Schema(schema, probe) if flatten => input.flatten(name, schema, probe)?,
+            Needs::Schema(schema, probe) => {
                 check_order(name, &keywords)?;
-                let defaulted = keywords.contains_key("default");
-                input.argument(name, schema, keywords, defaulted)?;
-                Source::Named(name)
+                input.argument(name, schema, probe, keywords)?;
             }
-        });
+        }
     }
-    input.finish()
+    input.finish(definition.kind == Kind::Tool)
 }
 
 /// The macro compares literals, but cannot see the value of a constant.

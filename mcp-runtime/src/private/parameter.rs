@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use super::default::Fallback;
 use super::{Last, Marker, Probe, Second};
 use crate::call::{Context, State};
+use crate::decode;
 use crate::handler::Arguments;
 use crate::schema::{SchemaFn, show_option};
 
@@ -56,7 +57,7 @@ classes! {
 
 /// What a definition needs to know of a parameter's type.
 pub enum Needs {
-    Schema(SchemaFn),
+    Schema(SchemaFn, decode::Probe),
     State(TypeId, &'static str),
     Nothing,
 }
@@ -75,14 +76,19 @@ pub trait Parameter<S, R> {
 }
 
 #[diagnostic::do_not_recommend]
-impl<T, S: DeserializeOwned + JsonSchema> Parameter<S, Argument> for T {
+impl<T, S: DeserializeOwned + JsonSchema + 'static> Parameter<S, Argument> for T {
     fn needs() -> Needs {
-        Needs::Schema(|generator| show_option(generator.subschema_for::<S>(), &S::schema_id()))
+        Needs::Schema(
+            |generator| show_option(generator.subschema_for::<S>(), &S::schema_id()),
+            |json| S::deserialize(json).map(drop),
+        )
     }
 
     const READ: Read<S> = |arguments, index| {
         let mut stored = None;
-        arguments.decode(index, &mut |json| S::deserialize(json).map(|value| stored = Some(value)));
+        if !arguments.move_text(index, &mut stored) {
+            arguments.decode(index, &mut |json| S::deserialize(json).map(|v| stored = Some(v)));
+        }
         stored
     };
 }

@@ -1,157 +1,22 @@
-//! Turns a schema into nodes that are quick to check a value against.
+//! Turns a schema into nodes.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ptr;
 
-use regex_lite::Regex;
 use serde_json::{Number, Value};
 
+use super::format;
+use super::limits::{LONGEST_CHAIN, LONGEST_PATTERN, MOST_PATTERN_STATES, MOST_SUBSCHEMAS};
+use super::node::{
+    Bound, Checker, Choices, Flattened, Node, NodeId, Others, Property, Types, Union,
+};
+use super::pattern::{Pattern, Translation};
+use super::problem::Preview;
+use super::reference::{Located, Targets};
 use crate::json::{self, Object};
 
-/// A compiled schema. The root is the first node.
-pub(crate) struct Checker {
-    pub(super) nodes: Vec<Node>,
-    pub(super) has_unions: bool,
-    /// The constraints that are served but not checked.
-    pub unenforced: BTreeSet<String>,
-}
-
-pub(super) type NodeId = usize;
-
-/// A set of JSON types.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct Types(u8);
-
-impl Types {
-    const NAMES: [&str; 7] = ["null", "boolean", "integer", "number", "string", "array", "object"];
-    pub const NONE: Self = Self(0);
-    pub const INTEGER: Self = Self(1 << 2);
-    /// A number with a fraction. The type `number` is this and `INTEGER`.
-    pub const FRACTION: Self = Self(1 << 3);
-    pub const STRING: Self = Self(1 << 4);
-    pub const ANY: Self = Self(0x7f);
-
-    fn named(name: &Value) -> Result<Self, String> {
-        match Self::NAMES.iter().position(|known| name == known) {
-            Some(3) => Ok(Self::INTEGER.or(Self::FRACTION)),
-            Some(bit) => Ok(Self(1 << bit)),
-            None => Err(format!("{name} is not a JSON type")),
-        }
-    }
-
-    pub fn of(value: &Value) -> Self {
-        Self(match value {
-            Value::Null => 1,
-            Value::Bool(_) => 1 << 1,
-            // Spares the common case the conversion to a float.
-            Value::Number(n) if n.is_i64() => Self::INTEGER.0,
-            Value::Number(n) if n.as_f64().is_some_and(|n| n.fract() == 0.0) => Self::INTEGER.0,
-            Value::Number(_) => Self::FRACTION.0,
-            Value::String(_) => Self::STRING.0,
-            Value::Array(_) => 1 << 5,
-            Value::Object(_) => 1 << 6,
-        })
-    }
-
-    pub fn or(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-
-    pub fn and(self, other: Self) -> Self {
-        Self(self.0 & other.0)
-    }
-
-    pub fn has(self, other: Self) -> bool {
-        self.and(other) != Self::NONE
-    }
-
-    /// As in "expected an integer or null".
-    pub fn describe(self) -> String {
-        let phrases =
-            ["null", "a boolean", "an integer", "a number", "a string", "a list", "an object"];
-        let shown =
-            |bit: &usize| self.0 >> bit & 1 == 1 && !(*bit == 2 && self.has(Self::FRACTION));
-        match self {
-            Self::ANY => "a value".into(),
-            Self::NONE => "nothing".into(),
-            _ => {
-                (0..7).rev().filter(shown).map(|bit| phrases[bit]).collect::<Vec<_>>().join(" or ")
-            }
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Bound {
-    AtLeast,
-    AtMost,
-    Above,
-    Below,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Others {
-    /// The schema says nothing of keys that it does not name.
-    Unspecified,
-    Forbidden,
-    Match(NodeId),
-}
-
-pub(super) struct Union {
-    pub branches: Vec<NodeId>,
-    /// `oneOf` rather than `anyOf`.
-    pub exclusive: bool,
-}
-
-pub(super) struct Node {
-    /// After compiling, narrowed to what its unions, references and choices leave possible.
-    pub types: Types,
-    pub choices: Option<Vec<Value>>,
-    pub bounds: Vec<(Bound, Number)>,
-    pub length: (u64, u64),
-    pub pattern: Option<Regex>,
-    pub count: (u64, u64),
-    pub unique: bool,
-    pub positions: Vec<NodeId>,
-    pub items: Option<NodeId>,
-    pub properties: Option<Vec<(String, NodeId)>>,
-    pub required: Vec<String>,
-    pub patterned: Vec<(Regex, NodeId)>,
-    pub others: Others,
-    /// `allOf`, and the target of `$ref`.
-    pub parts: Vec<NodeId>,
-    pub unions: Vec<Union>,
-}
-
-impl Node {
-    fn any() -> Self {
-        Self {
-            types: Types::ANY,
-            choices: None,
-            bounds: Vec::new(),
-            length: (0, u64::MAX),
-            pattern: None,
-            count: (0, u64::MAX),
-            unique: false,
-            positions: Vec::new(),
-            items: None,
-            properties: None,
-            required: Vec::new(),
-            patterned: Vec::new(),
-            others: Others::Unspecified,
-            parts: Vec::new(),
-            unions: Vec::new(),
-        }
-    }
-
-    pub fn property(&self, name: &str) -> Option<NodeId> {
-        self.properties.iter().flatten().find(|(key, _)| key == name).map(|(_, node)| *node)
-    }
-
-    /// The nodes that describe the same value as this one.
-    pub fn companions(&self) -> impl Iterator<Item = NodeId> {
-        self.parts.iter().chain(self.unions.iter().flat_map(|union| &union.branches)).copied()
-    }
-}
+/// Marks an enum that is spread over the arguments, in a derived schema that is never served.
+pub(super) const FLATTENED: &str = "x-flattened";
 
 const UNENFORCED: &[&str] = &[
     "multipleOf",
@@ -168,179 +33,321 @@ const UNENFORCED: &[&str] = &[
     "unevaluatedItems",
     "unevaluatedProperties",
     "$dynamicRef",
+    "$recursiveRef",
+    "divisibleBy",
+    "extends",
+    "disallow",
+    // These are enforced unless their value has the wrong form.
+    "minimum",
+    "maximum",
+    "exclusiveMinimum",
+    "exclusiveMaximum",
+    "minLength",
+    "maxLength",
+    "minItems",
+    "maxItems",
+    "pattern",
+    "patternProperties",
 ];
 
 /// This still rounds to `f32::MAX`. serde would turn a larger number into infinity.
 const LARGEST_F32: f64 = 3.402_823_56e38;
 
+/// One tag is enough to tell branches apart, and `allOf` could multiply them without end.
+const MOST_TAGS: usize = 4;
+
 impl Checker {
-    /// `from_rust` makes `format` binding where it names the width of a number.
-    pub fn compile(root: &Value, from_rust: bool) -> Result<Self, String> {
-        let checker = Self { nodes: Vec::new(), has_unions: false, unenforced: BTreeSet::new() };
-        let mut compiler = Compiler { root, from_rust, checker, references: HashMap::new() };
-        compiler.reference("#")?;
-        let mut checker = compiler.checker;
-        let mut narrowed = vec![false; checker.nodes.len()];
-        for id in 0..narrowed.len() {
-            checker.narrow(id, &mut narrowed, 0)?;
-        }
-        Ok(checker)
+    /// Compiles what schemars wrote, where `format` is binding if it names the width of a number.
+    pub(super) fn derived(root: &Value) -> Result<Self, String> {
+        Compiler::run(root, true)
     }
 
-    fn narrow(&mut self, id: NodeId, narrowed: &mut [bool], depth: usize) -> Result<(), String> {
-        if narrowed[id] {
-            return Ok(());
-        }
-        if depth > json::MAX_DEPTH {
-            return Err(
-                "a `$ref` leads back to itself without entering a property or an item".into()
-            );
-        }
-        for companion in self.nodes[id].companions().collect::<Vec<_>>() {
-            self.narrow(companion, narrowed, depth + 1)?;
-        }
-        let (node, types_of) = (&self.nodes[id], |id: &NodeId| self.nodes[*id].types);
-        let unions = node
-            .unions
-            .iter()
-            .map(|u| u.branches.iter().map(types_of).fold(Types::NONE, Types::or));
-        let choices =
-            node.choices.iter().map(|all| all.iter().map(Types::of).fold(Types::NONE, Types::or));
-        let types = node
-            .parts
-            .iter()
-            .map(types_of)
-            .chain(unions)
-            .chain(choices)
-            .fold(node.types, Types::and);
-        self.nodes[id].types = types;
-        narrowed[id] = true;
-        Ok(())
-    }
-}
-
-struct Compiler<'a> {
-    root: &'a Value,
-    from_rust: bool,
-    checker: Checker,
-    references: HashMap<String, NodeId>,
-}
-
-impl Compiler<'_> {
-    fn reference(&mut self, target: &str) -> Result<NodeId, String> {
-        if let Some(id) = self.references.get(target) {
-            return Ok(*id);
-        }
-        let pointer = target.strip_prefix('#').map(percent_encoding::percent_decode_str);
-        let schema = pointer.and_then(|pointer| self.root.pointer(&pointer.decode_utf8_lossy()));
-        let schema = schema
-            .ok_or_else(|| format!("`$ref` {target:?} is no JSON pointer into this schema"))?;
-        self.references.insert(target.into(), self.checker.nodes.len());
-        self.node(schema)
+    /// Compiles a schema from anywhere, which has passed [`measure`](super::limits::measure).
+    pub(crate) fn supplied(root: &Value) -> Result<Self, String> {
+        Compiler::run(root, false)
     }
 
-    fn node(&mut self, schema: &Value) -> Result<NodeId, String> {
-        let id = self.checker.nodes.len();
-        self.checker.nodes.push(Node::any());
-        self.checker.nodes[id] = match schema {
-            Value::Bool(true) => Node::any(),
-            Value::Bool(false) => Node { types: Types::NONE, ..Node::any() },
-            Value::Object(keywords) => self.keywords(keywords)?,
-            other => return Err(format!("{other} is not a schema")),
+    /// Settles the types and tags of a node, and returns the length of its longest chain.
+    fn narrow(&mut self, id: NodeId, chains: &mut [Chain], above: usize) -> Result<usize, String> {
+        let too_long = || {
+            format!(
+                "a chain of `$ref`, `allOf`, `anyOf` and `oneOf` is longer than the limit of {LONGEST_CHAIN}"
+            )
         };
-        Ok(id)
-    }
-
-    fn nodes(&mut self, schemas: &[Value]) -> Result<Vec<NodeId>, String> {
-        schemas.iter().map(|schema| self.node(schema)).collect()
-    }
-
-    fn regex(&mut self, pattern: &str) -> Option<Regex> {
-        let regex = Regex::new(pattern).ok();
-        if regex.is_none() {
-            self.checker.unenforced.insert(format!("pattern {pattern:?}"));
+        match chains[id] {
+            Chain::Length(length) if above + length <= LONGEST_CHAIN => return Ok(length),
+            Chain::Unknown if above <= LONGEST_CHAIN => chains[id] = Chain::Entered,
+            Chain::Entered => {
+                return Err(
+                    "a `$ref` leads back to itself without entering a property or an item".into()
+                );
+            }
+            _ => return Err(too_long()),
         }
-        regex
+        let mut length = 0;
+        for companion in self.nodes[id].companions().collect::<Vec<_>>() {
+            length = length.max(1 + self.narrow(companion, chains, above + 1)?);
+        }
+        (self.nodes[id].types, self.nodes[id].tags) = (self.types_left(id), self.tags_of(id));
+        chains[id] = Chain::Length(length);
+        Ok(length)
     }
 
-    fn keywords(&mut self, keywords: &Object) -> Result<Node, String> {
+    fn types_left(&self, id: NodeId) -> Types {
+        let (node, types_of) = (&self.nodes[id], |id: &NodeId| self.nodes[*id].types);
+        let unions = (node.unions.iter())
+            .map(|union| union.branches.iter().map(types_of).fold(Types::NONE, Types::or));
+        let choices = (node.choices.iter())
+            .map(|choices| choices.all.iter().map(Types::of).fold(Types::NONE, Types::or));
+        node.parts.iter().map(types_of).chain(unions).chain(choices).fold(node.types, Types::and)
+    }
+
+    fn tags_of(&self, id: NodeId) -> Vec<(NodeId, usize)> {
+        let node = &self.nodes[id];
+        let is_tag = |p: &Property| p.is_required && self.nodes[p.node].only_string().is_some();
+        let own = node.named_properties().iter().enumerate().filter(|(_, p)| is_tag(p));
+        let inherited = node.parts.iter().flat_map(|part| &self.nodes[*part].tags).copied();
+        own.map(|(place, _)| (id, place)).chain(inherited).take(MOST_TAGS).collect()
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Chain {
+    Unknown,
+    Entered,
+    Length(usize),
+}
+
+/// Works through a list instead of recursing, so that references cannot overflow the stack.
+struct Compiler<'a> {
+    targets: Targets<'a>,
+    /// The schema of each node, including those that are still to be compiled.
+    schemas: Vec<Located<'a>>,
+    /// By the address of a schema.
+    ids: HashMap<usize, NodeId>,
+    pattern_states: usize,
+    checker: Checker,
+}
+
+impl<'a> Compiler<'a> {
+    fn run(root: &'a Value, is_derived: bool) -> Result<Checker, String> {
+        let checker = Checker {
+            nodes: Vec::new(),
+            is_derived,
+            has_wide_integers: false,
+            unenforced: BTreeSet::new(),
+            old_dialect: old_dialect(root),
+        };
+        let (targets, schemas, ids) = (Targets::of(root), Vec::new(), HashMap::new());
+        let mut this = Self { targets, schemas, ids, pattern_states: 0, checker };
+        this.id_of(Located::root(root));
+        while let Some(&next) = this.schemas.get(this.checker.nodes.len()) {
+            if this.schemas.len() > MOST_SUBSCHEMAS && !is_derived {
+                return Err(format!(
+                    "the schema has more than the limit of {MOST_SUBSCHEMAS} subschemas"
+                ));
+            }
+            let node = match next.schema {
+                Value::Bool(true) => Node::any(),
+                Value::Bool(false) => Node { types: Types::NONE, ..Node::any() },
+                Value::Object(keywords) => this.node(next, keywords)?,
+                other => return Err(format!("{} is not a schema", Preview(other))),
+            };
+            this.checker.nodes.push(node);
+        }
+        let mut chains = vec![Chain::Unknown; this.schemas.len()];
+        for id in 0..chains.len() {
+            this.checker.narrow(id, &mut chains, 0)?;
+        }
+        Ok(this.checker)
+    }
+
+    fn id_of(&mut self, at: Located<'a>) -> NodeId {
+        *self.ids.entry(ptr::from_ref(at.schema).addr()).or_insert_with(|| {
+            self.schemas.push(at);
+            self.schemas.len() - 1
+        })
+    }
+
+    fn ids_of(&mut self, at: Located<'a>, schemas: &'a [Value]) -> Vec<NodeId> {
+        schemas.iter().map(|schema| self.id_of(at.inner(schema))).collect()
+    }
+
+    /// `None` for a pattern that cannot be enforced.
+    fn pattern(&mut self, source: &str) -> Result<Option<Pattern>, String> {
+        let quoted = || format!("pattern {:?}", json::excerpt(source));
+        if source.len() > LONGEST_PATTERN && !self.checker.is_derived {
+            return Err(format!("the {} is longer than the limit of 16 KiB", quoted()));
+        }
+        let translation = Translation::of(source);
+        self.pattern_states = self.pattern_states.saturating_add(translation.states);
+        if self.pattern_states > MOST_PATTERN_STATES && !self.checker.is_derived {
+            return Err(format!(
+                "with the {}, the schema's patterns repeat more than the limit of {MOST_PATTERN_STATES} characters",
+                quoted()
+            ));
+        }
+        let pattern = translation.compile(source);
+        if pattern.is_none() {
+            self.checker.unenforced.insert(quoted());
+        }
+        Ok(pattern)
+    }
+
+    fn node(&mut self, at: Located<'a>, keywords: &'a Object) -> Result<Node, String> {
         let mut node = Node::any();
         for (keyword, value) in keywords {
-            let size = |default| value.as_u64().unwrap_or(default);
-            match (keyword.as_str(), value) {
-                ("type", Value::Array(names)) => {
-                    node.types = names
-                        .iter()
-                        .try_fold(Types::NONE, |all, name| Types::named(name).map(|t| all.or(t)))?;
-                }
-                ("type", name) => node.types = Types::named(name)?,
-                ("enum", Value::Array(choices)) => node.choices = Some(choices.clone()),
-                ("const", only) => node.choices = Some(vec![only.clone()]),
-                ("minimum", Value::Number(n)) => node.bounds.push((Bound::AtLeast, n.clone())),
-                ("maximum", Value::Number(n)) => node.bounds.push((Bound::AtMost, n.clone())),
-                ("exclusiveMinimum", Value::Number(n)) => {
-                    node.bounds.push((Bound::Above, n.clone()))
-                }
-                ("exclusiveMaximum", Value::Number(n)) => {
-                    node.bounds.push((Bound::Below, n.clone()))
-                }
-                ("minLength", _) => node.length.0 = size(0),
-                ("maxLength", _) => node.length.1 = size(u64::MAX),
-                ("minItems", _) => node.count.0 = size(0),
-                ("maxItems", _) => node.count.1 = size(u64::MAX),
-                ("uniqueItems", _) => node.unique = value == true,
-                ("pattern", Value::String(pattern)) => node.pattern = self.regex(pattern),
-                ("prefixItems" | "items", Value::Array(schemas)) => {
-                    node.positions = self.nodes(schemas)?
-                }
-                ("items", schema) => node.items = Some(self.node(schema)?),
-                ("required", Value::Array(names)) => {
-                    node.required =
-                        names.iter().filter_map(Value::as_str).map(str::to_owned).collect();
-                }
-                ("properties", Value::Object(schemas)) => {
-                    let compiled =
-                        schemas.iter().map(|(name, schema)| Ok((name.clone(), self.node(schema)?)));
-                    node.properties = Some(compiled.collect::<Result<_, String>>()?);
-                }
-                ("additionalProperties", Value::Bool(false)) => node.others = Others::Forbidden,
-                ("additionalProperties", schema) => node.others = Others::Match(self.node(schema)?),
-                ("$ref", Value::String(target)) => node.parts.push(self.reference(target)?),
-                ("allOf", Value::Array(schemas)) => node.parts.extend(self.nodes(schemas)?),
-                ("anyOf" | "oneOf", Value::Array(schemas)) => {
-                    self.checker.has_unions = true;
-                    node.unions.push(Union {
-                        branches: self.nodes(schemas)?,
-                        exclusive: keyword == "oneOf",
-                    });
-                }
-                ("required" | "properties" | "enum" | "anyOf" | "oneOf" | "allOf" | "$ref", _) => {
-                    return Err(format!("`{keyword}` cannot be {value}"));
-                }
-                (other, _) if UNENFORCED.contains(&other) => {
-                    self.checker.unenforced.insert(other.into());
-                }
-                _ => {}
+            if !self.constraint(&mut node, keyword, value, keywords)? {
+                self.structure(&mut node, keyword, value, at)?;
             }
         }
-        for (pattern, schema) in
-            keywords.get("patternProperties").and_then(Value::as_object).into_iter().flatten()
+        if let Some(properties) = &mut node.properties {
+            properties.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+            for name in &node.required {
+                if let Ok(place) = properties.binary_search_by(|p| p.name.cmp(name)) {
+                    properties[place].is_required = true;
+                }
+            }
+        }
+        // Without one of its patterns, no key can be told to be an additional one.
+        if at.schema["patternProperties"]
+            .as_object()
+            .is_some_and(|p| p.len() > node.patterned.len())
         {
-            match self.regex(pattern) {
-                Some(regex) => node.patterned.push((regex, self.node(schema)?)),
-                // Without the pattern, no key can be told to be an additional one.
-                None => node.others = Others::Match(self.node(&Value::Bool(true))?),
-            }
+            node.others = Others::Match(self.id_of(at.inner(&Value::Bool(true))));
         }
-        let format = keywords.get("format").and_then(Value::as_str).filter(|_| self.from_rust);
-        if let Some((least, most)) = format.and_then(super::integer_range) {
+        if self.checker.is_derived {
+            self.bind_to_rust(&mut node, &at.schema[FLATTENED]);
+        }
+        Ok(node)
+    }
+
+    /// Reads a keyword that holds no schema. Returns whether it was one.
+    fn constraint(
+        &mut self,
+        node: &mut Node,
+        keyword: &str,
+        value: &Value,
+        siblings: &Object,
+    ) -> Result<bool, String> {
+        let size = value.as_f64().filter(|n| *n >= 0.0 && n.fract() == 0.0).map(|n| n as u64);
+        let is_set = |flag| siblings.get(flag).is_some_and(|flag| flag == true);
+        let mut bound = |bound, limit: &Number| node.bounds.push((bound, limit.clone()));
+        match (keyword, value, size) {
+            ("minimum", Value::Number(n), _) if is_set("exclusiveMinimum") => {
+                bound(Bound::Above, n)
+            }
+            ("maximum", Value::Number(n), _) if is_set("exclusiveMaximum") => {
+                bound(Bound::Below, n)
+            }
+            ("minimum", Value::Number(n), _) => bound(Bound::AtLeast, n),
+            ("maximum", Value::Number(n), _) => bound(Bound::AtMost, n),
+            ("exclusiveMinimum", Value::Number(n), _) => bound(Bound::Above, n),
+            ("exclusiveMaximum", Value::Number(n), _) => bound(Bound::Below, n),
+            ("exclusiveMinimum" | "exclusiveMaximum", Value::Bool(_), _) => {
+                self.checker.old_dialect = Some(format!("draft-04 (`{keyword}: {value}`)"));
+            }
+            ("type", Value::Array(names), _) => {
+                let or = |all: Types, name| Types::named(name).map(|one| all.or(one));
+                node.types = names.iter().try_fold(Types::NONE, or)?;
+            }
+            ("type", name, _) => node.types = Types::named(name)?,
+            ("enum", Value::Array(all), _) if !siblings.contains_key("const") => {
+                node.choices = Some(Box::new(Choices::new(all.clone())));
+            }
+            ("enum", Value::Array(_), _) => {}
+            ("const", only, _) => node.choices = Some(Box::new(Choices::new(vec![only.clone()]))),
+            ("format", Value::String(name), _) => node.format = Some(json::excerpt(name).into()),
+            ("minLength", _, Some(size)) => node.length.0 = size,
+            ("maxLength", _, Some(size)) => node.length.1 = size,
+            ("minItems", _, Some(size)) => node.count.0 = size,
+            ("maxItems", _, Some(size)) => node.count.1 = size,
+            ("uniqueItems", ..) => node.unique = value == true,
+            ("pattern", Value::String(source), _) => {
+                node.pattern = self.pattern(source)?.map(Box::new);
+            }
+            ("required", Value::Array(names), _) => node.required = strings(names),
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// Reads a keyword that leads to other schemas.
+    fn structure(
+        &mut self,
+        node: &mut Node,
+        keyword: &str,
+        value: &'a Value,
+        at: Located<'a>,
+    ) -> Result<(), String> {
+        match (keyword, value) {
+            ("prefixItems" | "items", Value::Array(all)) => node.positions = self.ids_of(at, all),
+            ("items", schema) => node.items = Some(self.id_of(at.inner(schema))),
+            ("properties", Value::Object(schemas)) => {
+                let property = |(name, schema): (&String, _)| Property {
+                    name: name.clone(),
+                    node: self.id_of(at.inner(schema)),
+                    is_required: false,
+                };
+                node.properties = Some(schemas.iter().map(property).collect());
+            }
+            ("patternProperties", Value::Object(schemas)) => {
+                for (source, schema) in schemas {
+                    if let Some(pattern) = self.pattern(source)? {
+                        node.patterned.push((pattern, self.id_of(at.inner(schema))));
+                    }
+                }
+            }
+            ("additionalProperties", Value::Bool(false)) => node.others = Others::Forbidden,
+            ("additionalProperties", schema) => {
+                node.others = Others::Match(self.id_of(at.inner(schema)));
+            }
+            ("$ref", Value::String(target)) => {
+                node.parts.push(self.id_of(self.targets.resolve(at, target)?));
+            }
+            ("allOf", Value::Array(all)) => node.parts.extend(self.ids_of(at, all)),
+            ("anyOf" | "oneOf", Value::Array(all)) => {
+                // serde takes the first variant that fits, so a derived `oneOf` is served as `anyOf`.
+                let exclusive = keyword == "oneOf" && !self.checker.is_derived;
+                node.unions.push(Union { branches: self.ids_of(at, all), exclusive });
+            }
+            ("required" | "properties" | "enum" | "anyOf" | "oneOf" | "allOf" | "$ref", _) => {
+                return Err(format!("`{keyword}` cannot be {}", Preview(value)));
+            }
+            (other, _) if UNENFORCED.contains(&other) => {
+                self.checker.unenforced.insert(other.into());
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Adds what the Rust type demands beyond what JSON Schema makes of its schema.
+    fn bind_to_rust(&mut self, node: &mut Node, flattened: &Value) {
+        let format = node.format.as_deref().unwrap_or_default();
+        if let Some((least, most)) = format::integer_range(format) {
             node.bounds.extend([(Bound::AtLeast, least.into()), (Bound::AtMost, most.into())]);
         }
-        if format == Some("float") {
+        if format == "float" {
             let limits = [(Bound::AtLeast, -LARGEST_F32), (Bound::AtMost, LARGEST_F32)];
             let bound = |(bound, limit)| Some((bound, Number::from_f64(limit)?));
             node.bounds.extend(limits.into_iter().filter_map(bound));
         }
-        Ok(node)
+        node.is_wide_integer = ["int128", "uint128"].contains(&format);
+        self.checker.has_wide_integers |= node.is_wide_integer;
+        node.flattened = flattened["keys"].as_array().map(|keys| {
+            Box::new(Flattened { keys: strings(keys), is_optional: flattened["optional"] == true })
+        });
     }
+}
+
+fn strings(list: &[Value]) -> Vec<String> {
+    list.iter().filter_map(Value::as_str).map(str::to_owned).collect()
+}
+
+/// Whatever is enforced means the same from draft-06 on.
+fn old_dialect(root: &Value) -> Option<String> {
+    let named = root["$schema"].as_str()?;
+    let is_read = ["2020-12", "2019-09", "draft-07", "draft-06"].iter().any(|d| named.contains(d));
+    (!is_read).then(|| format!("{:?}", json::excerpt(named)))
 }

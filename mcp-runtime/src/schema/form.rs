@@ -2,7 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{Checker, Input, InputBuilder, SchemaFn, list_problems};
+use super::builder::{InputBuilder, SchemaFn};
+use super::input::{Input, Policy};
+use super::limits::admit;
+use super::problem::{Findings, list_problems};
+use crate::decode::{Misfit, Probe, Reader};
 use crate::json::{self, Object};
 
 pub(crate) struct Form {
@@ -10,21 +14,21 @@ pub(crate) struct Form {
     /// Whether we wrote the schema, and so may adapt it to a revision.
     pub is_derived: bool,
     /// Also knows constraints that a form cannot show, such as `pattern`.
-    checker: Checker,
+    input: Input,
 }
 
 impl Form {
     /// The form for a Rust type, or why there is none.
-    pub fn derived(schema: SchemaFn) -> Result<Self, String> {
+    pub fn derived(schema: SchemaFn, probe: Probe) -> Result<Self, String> {
         let mut builder = InputBuilder::new();
-        if !matches!(builder.flatten("form", schema), Ok(Some(_))) {
+        if builder.flatten("form", schema, probe).is_err() || builder.has_map() {
             return Err("it is no struct with named fields; make it a field of one".into());
         }
-        let Input { arguments, required, checker, .. } = builder.finish()?;
+        let input = builder.finish(false)?;
         let (mut properties, mut unfit) = (Object::new(), Vec::new());
-        for (name, schema) in arguments {
-            match field(&schema) {
-                Some(field) => drop(properties.insert(name, field.into())),
+        for (name, schema) in &input.arguments {
+            match field(schema) {
+                Some(field) => drop(properties.insert(name.clone(), field.into())),
                 None => unfit.push(format!("`{name}`")),
             }
         }
@@ -36,25 +40,40 @@ impl Form {
             ));
         }
         let mut served = json!({ "type": "object", "properties": properties });
-        if !required.is_empty() {
-            served["required"] = required.into();
+        if !input.required.is_empty() {
+            served["required"] = input.required.clone().into();
         }
-        Ok(Self { served, is_derived: true, checker })
+        Ok(Self { served, is_derived: true, input })
     }
 
     /// A schema that the user wrote, which is sent untouched.
     pub fn supplied(served: Value) -> Result<Self, String> {
-        Ok(Self { checker: Input::supplied(&served)?.checker, served, is_derived: false })
+        let served = admit(served)?;
+        Ok(Self { input: Input::supplied(served.clone())?, served, is_derived: false })
     }
 
     /// Checks what the user entered, and repairs its JSON types as for a tool's arguments.
     pub fn check(&self, content: &mut Value) -> Result<(), String> {
-        let findings = self.checker.check_arguments(content, false);
-        if findings.count > 0 {
-            return Err(list_problems("it does not fit the form", &findings));
-        }
-        Ok(())
+        verdict(&self.input.check(content, &Policy { has_blanks: true, ..Policy::default() }))
     }
+
+    /// Reads checked content as the type that the form was derived from.
+    pub fn read(
+        &self,
+        content: &Value,
+        read: &mut dyn FnMut(Reader<'_>) -> Result<(), Misfit>,
+    ) -> Result<(), String> {
+        let mut findings = Findings::default();
+        self.input.read(0, content, read, &mut findings);
+        verdict(&findings)
+    }
+}
+
+fn verdict(findings: &Findings) -> Result<(), String> {
+    if findings.count > 0 {
+        return Err(list_problems("it does not fit the form", findings));
+    }
+    Ok(())
 }
 
 /// What a form can say of this schema, or `None` if no kind of field takes its values.

@@ -2,7 +2,12 @@
 
 use serde_json::Value;
 
+use super::problem::{Path, Preview};
+
 const KEYWORD: &str = "x-mcp-header";
+/// Servers take about a hundred headers in a request.
+const MOST_MIRRORS: usize = 256;
+const LONGEST_POINTER: usize = 4096;
 
 #[derive(Clone, Debug)]
 #[cfg_attr(
@@ -19,20 +24,28 @@ pub(crate) struct Mirror {
 /// Finds the marks in an input schema, or the first that the protocol forbids.
 pub(crate) fn mirrors(root: &Value) -> Result<Vec<Mirror>, String> {
     let mut found = Vec::new();
-    search(root, Some(""), &mut found).map(|()| found)
+    search(root, Some(&Path::Root), &mut found).map(|()| found)
 }
 
-/// `pointer` is `None` once the way has led through anything but `properties`.
-fn search(schema: &Value, pointer: Option<&str>, found: &mut Vec<Mirror>) -> Result<(), String> {
+/// `path` is `None` once the way has led through anything but `properties`.
+fn search(schema: &Value, path: Option<&Path<'_>>, found: &mut Vec<Mirror>) -> Result<(), String> {
     if let Value::Array(schemas) = schema {
         return schemas.iter().try_for_each(|schema| search(schema, None, found));
     }
     for (keyword, value) in schema.as_object().into_iter().flatten() {
         match (keyword.as_str(), value) {
             (KEYWORD, name) => {
-                let mirror = read_mark(schema, name, pointer)?;
+                let mirror = read_mark(schema, name, path.map(pointer))?;
+                if found.len() == MOST_MIRRORS || mirror.pointer.len() > LONGEST_POINTER {
+                    return Err(format!(
+                        "past the limit of {MOST_MIRRORS} headers, or of {LONGEST_POINTER} bytes for the path of one"
+                    ));
+                }
                 if found.iter().any(|other| other.name.eq_ignore_ascii_case(&mirror.name)) {
-                    return Err(format!("two arguments are mirrored in the header {name}"));
+                    return Err(format!(
+                        "two arguments are mirrored in the header {}",
+                        Preview(name)
+                    ));
                 }
                 found.push(mirror);
             }
@@ -41,10 +54,9 @@ fn search(schema: &Value, pointer: Option<&str>, found: &mut Vec<Mirror>) -> Res
                 Value::Object(named),
             ) => {
                 for (name, child) in named {
-                    let step = name.replace('~', "~0").replace('/', "~1");
                     let inner =
-                        pointer.filter(|_| keyword == "properties").map(|p| format!("{p}/{step}"));
-                    search(child, inner.as_deref(), found)?;
+                        path.filter(|_| keyword == "properties").map(|p| Path::Key(p, name));
+                    search(child, inner.as_ref(), found)?;
                 }
             }
             ("default" | "const" | "enum" | "examples", _) => {}
@@ -54,9 +66,19 @@ fn search(schema: &Value, pointer: Option<&str>, found: &mut Vec<Mirror>) -> Res
     Ok(())
 }
 
-fn read_mark(schema: &Value, name: &Value, pointer: Option<&str>) -> Result<Mirror, String> {
+fn pointer(path: &Path<'_>) -> String {
+    match path {
+        Path::Key(parent, key) => {
+            pointer(parent) + "/" + &key.replace('~', "~0").replace('/', "~1")
+        }
+        Path::Root | Path::Index(..) => String::new(),
+    }
+}
+
+fn read_mark(schema: &Value, name: &Value, pointer: Option<String>) -> Result<Mirror, String> {
     let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
     let text = name.as_str().filter(|text| !text.is_empty() && text.bytes().all(is_token));
+    let name = Preview(name);
     let text = text.ok_or_else(|| format!("{name} cannot be part of a header's name"))?;
     let types =
         schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
@@ -64,7 +86,7 @@ fn read_mark(schema: &Value, name: &Value, pointer: Option<&str>) -> Result<Mirr
     let is_primitive = types.peek().is_some()
         && types.all(|t| ["string", "integer", "boolean"].iter().any(|p| t == p));
     match pointer.filter(|_| is_primitive) {
-        Some(pointer) => Ok(Mirror { name: text.into(), pointer: pointer.into() }),
+        Some(pointer) => Ok(Mirror { name: text.into(), pointer }),
         None => Err(format!(
             "the header {name} must mirror a string, integer or boolean outside any list, union or `$ref`"
         )),

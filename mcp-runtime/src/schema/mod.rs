@@ -1,36 +1,47 @@
 //! JSON Schema: the form in which it is served, and checking arguments against it.
 
-mod check;
-mod compile;
+// From a Rust type to the schema that is served.
+mod builder;
+mod flatten;
 #[cfg(feature = "elicit")]
 pub(crate) mod form;
+mod format;
 mod mirror;
-mod problem;
-mod root;
+mod notes;
+mod output;
 mod tidy;
+
+// From a schema to nodes.
+mod compile;
+mod limits;
+mod node;
+mod pattern;
+mod reference;
+
+// From a value to what is wrong with it.
+mod alias;
+mod equality;
+mod input;
+mod keys;
+mod object;
+mod parameter;
+mod problem;
+mod rules;
+mod slip;
 mod union;
+mod walk;
 
+pub(crate) use builder::{InputBuilder, SchemaFn, show_option};
 #[cfg(feature = "client")]
-pub(crate) use check::canonical;
+pub(crate) use equality::canonical;
 #[cfg(feature = "http")]
-pub(crate) use check::same;
-pub(crate) use compile::Checker;
+pub(crate) use equality::same;
+pub(crate) use input::{Input, Policy};
+#[cfg(any(feature = "cli", all(feature = "client", feature = "elicit")))]
+pub(crate) use limits::measure;
 pub(crate) use mirror::{Mirror, mirrors};
+pub(crate) use node::Checker;
+pub(crate) use output::Output;
+#[cfg(feature = "cli")]
+pub(crate) use pattern::is_ecma;
 pub(crate) use problem::{Findings, list_problems};
-pub(crate) use root::{Input, InputBuilder, Output, SchemaFn, show_option};
-
-/// The values of the integer type that schemars names in `format`.
-fn integer_range(format: &str) -> Option<(i64, u64)> {
-    let pointer = usize::BITS.to_string();
-    let (signed, bits) = match format.strip_prefix("uint") {
-        Some(bits) => (false, bits),
-        None => (true, format.strip_prefix("int")?),
-    };
-    let bits: u32 = if bits.is_empty() { &pointer } else { bits }.parse().ok()?;
-    let unused = 64_u32.checked_sub(bits).filter(|unused| *unused < 64)?;
-    Some(if signed {
-        (i64::MIN >> unused, (i64::MAX >> unused).unsigned_abs())
-    } else {
-        (0, u64::MAX >> unused)
-    })
-}

@@ -8,6 +8,8 @@ use crate::json;
 
 /// More than this would bury the first ones, and a peer could make the list huge.
 const MOST_LISTED: usize = 50;
+/// A schema can hold any number of choices and keys, which a problem would list.
+pub(super) const LONGEST_PROBLEM: usize = 4000;
 
 /// Where a value stands. Each step lives on the stack of the check that took it.
 #[derive(Clone, Copy)]
@@ -18,6 +20,15 @@ pub(super) enum Path<'a> {
 }
 
 impl Path<'_> {
+    /// What stands at this place in another value.
+    pub fn find_in<'v>(&self, root: &'v Value) -> Option<&'v Value> {
+        match self {
+            Self::Root => Some(root),
+            Self::Key(parent, key) => parent.find_in(root)?.get(key),
+            Self::Index(parent, index) => parent.find_in(root)?.get(index),
+        }
+    }
+
     pub fn depth(&self) -> usize {
         match self {
             Self::Root => 0,
@@ -44,31 +55,28 @@ pub(crate) struct Findings {
     pub count: usize,
     /// Unknown keys that were let through.
     pub ignored: Vec<String>,
-    /// Whether the check changed the value.
-    pub(super) repaired: bool,
 }
 
 impl Findings {
-    pub fn add(&mut self, path: impl fmt::Display, problem: impl fmt::Display) {
+    /// Returns how many bytes it wrote.
+    pub fn add(&mut self, path: impl fmt::Display, problem: impl fmt::Display) -> usize {
         self.count += 1;
-        if self.problems.len() < MOST_LISTED {
-            self.problems.push(format!("{path}: {problem}"));
+        if self.problems.len() >= MOST_LISTED {
+            return 0;
         }
+        let line = format!("{path}: {}", Start(problem, LONGEST_PROBLEM));
+        self.problems.push_mut(line).len()
     }
 
-    pub(super) fn expected(&mut self, path: &Path<'_>, expected: impl fmt::Display, came: &Value) {
-        self.add(path, format_args!("expected {expected}, got {}", Preview(came)));
-    }
-
-    pub(super) fn ignore(&mut self, path: &Path<'_>) {
-        if self.ignored.len() < MOST_LISTED {
-            self.ignored.push(path.to_string());
+    pub(super) fn ignore(&mut self, path: &Path<'_>) -> usize {
+        if self.ignored.len() >= MOST_LISTED {
+            return 0;
         }
+        self.ignored.push_mut(path.to_string()).len()
     }
 
     pub(super) fn absorb(&mut self, other: Self) {
         self.count += other.count;
-        self.repaired |= other.repaired;
         self.problems.extend(other.problems.into_iter().take(MOST_LISTED - self.problems.len()));
         self.ignored.extend(other.ignored.into_iter().take(MOST_LISTED - self.ignored.len()));
     }
@@ -87,35 +95,29 @@ pub(super) struct Preview<'a>(pub &'a Value);
 
 impl fmt::Display for Preview<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        struct Start(String);
-        impl Write for Start {
-            fn write_str(&mut self, piece: &str) -> fmt::Result {
-                const LONGEST: usize = 80;
-                let end = piece.floor_char_boundary(LONGEST.saturating_sub(self.0.len()));
-                self.0.push_str(&piece[..end]);
-                if end < piece.len() { Err(fmt::Error) } else { Ok(()) }
-            }
-        }
-        let mut start = Start(String::new());
-        let cut = write!(start, "{}", self.0).is_err();
-        write!(f, "{}{}", start.0, if cut { "…" } else { "" })
+        Start(self.0, 80).fmt(f)
     }
 }
 
-/// The name among `known` that `given` looks like a slip for.
-pub(super) fn resembles<'a>(given: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    const LONGEST: usize = 128;
-    let plain = |name: &str| name.replace(['_', '-', ' '], "").to_lowercase();
-    let given = plain(Some(given).filter(|given| given.len() <= LONGEST)?);
-    let close = known.filter_map(|name| {
-        let plain = plain(name);
-        let allowed = match given.len().max(plain.len()) {
-            0..3 => 0,
-            3..8 => 1,
-            _ => 2,
-        };
-        let distance = strsim::osa_distance(&given, &plain);
-        (distance <= allowed).then_some((distance, name))
-    });
-    close.min().map(|(_, name)| name)
+/// So many bytes of a text. The rest is never formatted.
+pub(super) struct Start<T>(pub T, pub usize);
+
+impl<T: fmt::Display> fmt::Display for Start<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_start(&self.0, self.1, f)
+    }
+}
+
+fn write_start(text: &dyn fmt::Display, room: usize, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    struct Cut(String, usize);
+    impl Write for Cut {
+        fn write_str(&mut self, piece: &str) -> fmt::Result {
+            let end = piece.floor_char_boundary(self.1 - self.0.len());
+            self.0.push_str(&piece[..end]);
+            if end < piece.len() { Err(fmt::Error) } else { Ok(()) }
+        }
+    }
+    let mut start = Cut(String::new(), room);
+    let is_cut = write!(start, "{text}").is_err();
+    write!(f, "{}{}", start.0, if is_cut { "…" } else { "" })
 }

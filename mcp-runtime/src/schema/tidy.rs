@@ -2,23 +2,25 @@
 
 use serde_json::{Value, json};
 
+use super::{format, notes};
 use crate::json::{self, Object};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Form {
     /// What arguments are checked against. It keeps what hosts dislike but the type needs:
-    /// positions in a tuple, the width of an integer, `null` inside a list.
+    /// positions in a tuple, the width of an integer, `null`.
     Checked,
-    /// What is served for an input.
+    /// What is served for the arguments of a prompt or a resource, or for a form.
     Input,
+    /// As `Input`, with the constraints repeated in each description.
+    ToolInput,
     /// What is served for an output.
     Output,
 }
 
 const UNIONS: [&str; 2] = ["anyOf", "oneOf"];
 
-/// Tidies a schema in place. `optional` says that leaving the value out is how to say `null`.
-pub(super) fn tidy(schema: &mut Value, form: Form, optional: bool) {
+pub(super) fn tidy(schema: &mut Value, form: Form) {
     let mut node = match schema.take() {
         Value::Object(node) => node,
         Value::Bool(false) => json::object(json!({ "not": {} })),
@@ -30,11 +32,16 @@ pub(super) fn tidy(schema: &mut Value, form: Form, optional: bool) {
     if form == Form::Output {
         keep_what_the_type_guarantees(&mut node);
     }
+    if form == Form::ToolInput {
+        notes::add(&mut node);
+    }
     if form != Form::Checked {
         simplify_for_hosts(&mut node);
     }
-    if nullable && (form == Form::Output || form == Form::Checked && !optional) {
-        allow_null(&mut node);
+    match form {
+        Form::Input | Form::ToolInput => split_types(&mut node),
+        Form::Checked | Form::Output if nullable => allow_null(&mut node),
+        Form::Checked | Form::Output => {}
     }
     *schema = node.into();
 }
@@ -136,23 +143,17 @@ fn merge_constants(node: &mut Object) {
 }
 
 fn tidy_children(node: &mut Object, form: Form) {
-    let required = json::items(node.get("required")).to_vec();
     for (keyword, child) in node.iter_mut() {
         match (keyword.as_str(), child) {
-            ("properties", Value::Object(properties)) => {
-                for (name, property) in properties {
-                    tidy(property, form, !required.iter().any(|required| required == name));
-                }
-            }
-            ("patternProperties" | "$defs", Value::Object(schemas)) => {
-                schemas.values_mut().for_each(|schema| tidy(schema, form, false));
+            ("properties" | "patternProperties" | "$defs", Value::Object(schemas)) => {
+                schemas.values_mut().for_each(|schema| tidy(schema, form));
             }
             ("anyOf" | "oneOf" | "allOf" | "prefixItems", Value::Array(schemas)) => {
-                schemas.iter_mut().for_each(|schema| tidy(schema, form, false));
+                schemas.iter_mut().for_each(|schema| tidy(schema, form));
             }
             ("not", Value::Object(excluded)) => merge_constants(excluded),
             ("items", schema) | ("additionalProperties", schema @ Value::Object(_)) => {
-                tidy(schema, form, false);
+                tidy(schema, form);
             }
             _ => {}
         }
@@ -163,8 +164,8 @@ fn tidy_children(node: &mut Object, form: Form) {
 /// result that breaks its schema.
 fn keep_what_the_type_guarantees(node: &mut Object) {
     let format = node.get("format").and_then(Value::as_str).unwrap_or_default();
-    let range = super::integer_range(format);
-    if ["email", "uri"].contains(&format) {
+    let range = format::integer_range(format);
+    if has_type(node, "string") && !format::suits_results(format) {
         node.remove("format");
     }
     if node.remove("minimum").is_some() {
@@ -200,13 +201,51 @@ fn simplify_for_hosts(node: &mut Object) {
                 distinct.push(schema);
             }
         }
-        let items =
-            if distinct.len() == 1 { distinct.remove(0) } else { json!({ "anyOf": distinct }) };
-        node.insert("items".into(), items);
+        node.insert("items".into(), any_of(distinct));
     }
     if has_type(node, "array") {
         node.entry("items").or_insert_with(|| json!({}));
     }
+}
+
+/// One schema for the items of a tuple. Where they have one type, it keeps what they all say.
+fn any_of(mut schemas: Vec<Value>) -> Value {
+    let is_scalar =
+        |schema: &Value| ["integer", "number", "string"].iter().any(|t| schema["type"] == *t);
+    match &mut schemas[..] {
+        [only] => only.take(),
+        [first, rest @ ..]
+            if is_scalar(first) && rest.iter().all(|s| s["type"] == first["type"]) =>
+        {
+            let mut shared = json::object(first.take());
+            shared.retain(|keyword, value| rest.iter().all(|other| other[keyword] == *value));
+            shared.into()
+        }
+        _ => json!({ "anyOf": schemas }),
+    }
+}
+
+/// Some hosts refuse a list of types, and take the same as a union.
+fn split_types(node: &mut Object) {
+    const KEYWORDS: [(&str, &[&str]); 5] = [
+        ("string", &["format", "pattern", "minLength", "maxLength"]),
+        ("integer", &["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"]),
+        ("number", &["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"]),
+        ("array", &["items", "minItems", "maxItems", "uniqueItems"]),
+        ("object", &["properties", "required", "patternProperties", "additionalProperties"]),
+    ];
+    let types = json::items(node.get("type")).to_vec();
+    if types.is_empty() || node.contains_key("anyOf") {
+        return;
+    }
+    let branch = |name: Value| {
+        let own = KEYWORDS.iter().filter(|(of, _)| name == *of).flat_map(|(_, own)| *own);
+        let own = own.filter_map(|keyword| Some((*keyword, node.get(*keyword)?.clone())));
+        Value::from(json::object_of([("type", name.clone())].into_iter().chain(own)))
+    };
+    let branches = types.into_iter().map(branch).collect();
+    node.retain(|key, _| key != "type" && KEYWORDS.iter().all(|(_, own)| !own.contains(&&**key)));
+    node.insert("anyOf".into(), branches);
 }
 
 pub(super) fn has_type(node: &Object, name: &str) -> bool {

@@ -71,6 +71,7 @@ impl Connection {
 
     /// Deals with one message or batch. What can be answered at once is; the rest becomes jobs.
     pub fn receive(&self, bytes: &[u8], responder: Responder, jobs: &mut Vec<Job>) {
+        let bytes = &*crate::json::mend_surrogates(bytes);
         if let Err(error) = crate::footprint::check(bytes, self.engine.env.limits.message_size) {
             return jobs.extend(self.receive_one(Message::refused(bytes, error), 0, responder));
         }

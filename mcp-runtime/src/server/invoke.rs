@@ -17,12 +17,14 @@ use crate::handler::Definition;
 use crate::jsonrpc::Params;
 use crate::model::Kind;
 use crate::wire::{List, Reply};
-use crate::{Completion, Context, ErrorKind, Outcome, ToolOutput, json};
+use crate::{Completion, Context, ErrorKind, Outcome, ToolOutput, footprint, json};
 
 /// A call of a tool, prompt or resource that has been found and not yet started.
 pub(super) struct Invocation {
     pub definition: Arc<Definition>,
     pub arguments: Value,
+    /// The arguments with the digits that a JSON value loses, for a handler that needs them.
+    digits: Option<Box<Value>>,
     /// Empty unless a resource is read.
     uri: String,
     #[cfg(feature = "elicit")]
@@ -34,10 +36,22 @@ pub(super) fn plan(
     kind: Kind,
     params: &mut Params<'_>,
 ) -> Result<Invocation, Error> {
-    let (definition, arguments, uri) = find(registry, kind, params)?;
+    let (definition, mut arguments, uri) = find(registry, kind, params)?;
+    let needs_digits = definition.input.as_ref().is_some_and(|i| i.checker.has_wide_integers);
+    let mut digits = needs_digits.then(|| params.with_all_digits("arguments")).flatten();
+    // Some model APIs hand over the arguments as text, and some hosts pass that on.
+    if let Value::String(text) = &arguments {
+        let unfold = |text: &str| footprint::unfold(text, &mut { footprint::MOST_UNFOLDED });
+        digits = needs_digits.then(|| unfold(&json::quote_wide_integers(text)?)).flatten();
+        arguments = unfold(text).unwrap_or_default();
+    }
+    if !arguments.is_object() {
+        return Err(Error::invalid_params("`arguments` must be an object"));
+    }
     Ok(Invocation {
         definition,
         arguments,
+        digits: digits.map(Box::new),
         uri,
         #[cfg(feature = "elicit")]
         retry: crate::wire::question::Retry::take(params),
@@ -59,24 +73,13 @@ fn find(
         }
     };
     let definition = registry.named(list, params.text("name")?)?;
-    let arguments = match params.take("arguments") {
-        None => json!({}),
-        // Some model APIs hand over the arguments as text, and some hosts pass that on.
-        Some(Value::String(text)) => {
-            let mut room = crate::footprint::MOST_UNFOLDED;
-            crate::footprint::unfold(&text, &mut room).unwrap_or_default()
-        }
-        Some(arguments) => arguments,
-    };
-    if !arguments.is_object() {
-        return Err(Error::invalid_params("`arguments` must be an object"));
-    }
+    let arguments = params.take("arguments").unwrap_or_else(|| json!({}));
     Ok((definition, arguments, String::new()))
 }
 
 impl Invocation {
     pub fn into_job(self, engine: &Arc<Engine>, working: Working, span: Span) -> Job {
-        let Self { definition, mut arguments, uri, .. } = self;
+        let Self { definition, mut arguments, digits, uri, .. } = self;
         let wrappers = (!engine.settings.wrappers.is_empty())
             .then(|| Next { engine: engine.clone(), depth: 0 });
         #[cfg(feature = "tasks")]
@@ -98,8 +101,9 @@ impl Invocation {
                 definition.timeout.map(|limit| Timer::start(exchange, definition.kind, limit));
             let (definition, uri) = (&definition, &uri);
             let start = move || -> Work<Outcome> {
-                let (ctx, refusal) =
-                    (Context::new(exchange.clone()), definition.check(&mut arguments).err());
+                let (ctx, ignored) =
+                    (Context::new(exchange.clone()), &exchange.env().limits.ignored_keys);
+                let refusal = definition.check(&mut arguments, digits.as_deref(), ignored).err();
                 match (wrappers, refusal) {
                     (None, None) => definition.start(arguments, ctx),
                     (None, Some(text)) => Box::pin(std::future::ready(definition.refusal(text))),

@@ -67,6 +67,15 @@ impl Server {
         self
     }
 
+    /// Names keys that a host adds to the arguments of every tool. They are dropped, even for a
+    /// `strict` tool, unless the tool has an argument of that name.
+    ///
+    /// Gemini CLI's `wait_for_previous` is always among them.
+    pub fn ignore_keys(mut self, keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.settings.limits.ignored_keys.extend(keys.into_iter().map(Into::into));
+        self
+    }
+
     /// Says how long modern clients may keep the list of tools.
     pub fn tools_cache(self, hint: CacheHint) -> Self {
         self.list_cache(Kind::Tool, hint)

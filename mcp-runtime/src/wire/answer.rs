@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::downgrade;
 use crate::json::{self, Object};
-use crate::{Answer, Content, Error, Message, Revision, Role, Sampled, Sampling};
+use crate::{Answer, Content, Error, Message, Revision, Role, Sampled, Sampling, schema};
 
 /// Where the user is to give an answer.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +24,7 @@ fn text(params: &Value, member: &str) -> Result<String, Error> {
 pub(crate) fn read_elicitation(params: &Value) -> Result<(String, Mode), Error> {
     let mode = match params["mode"].as_str().unwrap_or("form") {
         "form" if params["requestedSchema"].is_object() => {
+            schema::measure(&params["requestedSchema"]).map_err(Error::invalid_params)?;
             Mode::Form(params["requestedSchema"].clone())
         }
         "form" => return Err(Error::invalid_params("`requestedSchema` must be an object")),

@@ -46,11 +46,16 @@ impl Context {
         key: &str,
         message: impl Into<String>,
     ) -> Result<Answer<T>, Error> {
-        let form = Form::derived(T::json_schema).map_err(|problem| {
-            Error::setup(format!("`{}` cannot be a form: {problem}", T::schema_name()))
-        })?;
-        let answer = self.ask_form(key, message.into(), form).await?;
-        answer.try_map(T::deserialize).map_err(|problem| unusable(key, problem))
+        let form = Form::derived(T::json_schema, |json| T::deserialize(json).map(drop)).map_err(
+            |problem| Error::setup(format!("`{}` cannot be a form: {problem}", T::schema_name())),
+        )?;
+        let read = |content| {
+            let mut read = None;
+            form.read(&content, &mut |json| T::deserialize(json).map(|value| read = Some(value)))?;
+            read.ok_or_else(String::new)
+        };
+        let answer = self.ask_form(key, message.into(), &form).await?;
+        answer.try_map(read).map_err(|problem| unusable(key, problem))
     }
 
     /// As [`elicit`](Self::elicit), with a JSON Schema that is sent untouched. The answer is
@@ -66,16 +71,16 @@ impl Context {
     ) -> Result<Answer<Value>, Error> {
         let form = Form::supplied(schema)
             .map_err(|problem| Error::setup(format!("the form for `{key}` is wrong: {problem}")))?;
-        self.ask_form(key, message.into(), form).await
+        self.ask_form(key, message.into(), &form).await
     }
 
     async fn ask_form(
         &self,
         key: &str,
         message: String,
-        form: Form,
+        form: &Form,
     ) -> Result<Answer<Value>, Error> {
-        let question = Question::form(&self.exchange.terms, message, &form)?;
+        let question = Question::form(&self.exchange.terms, message, form)?;
         self.ask(key, question, |result| {
             read_answer(result)?.try_map(|mut content| form.check(&mut content).map(|()| content))
         })

@@ -150,6 +150,7 @@ impl Endpoint {
         can_stream: bool,
     ) -> Result<Posted, Refusal> {
         let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        let body = &*crate::json::mend_surrogates(body);
         let message = match crate::footprint::check(body, self.engine.env.limits.message_size) {
             Ok(()) => jsonrpc::split_batch(body).is_none().then(|| Message::parse(body)),
             Err(error) => Some(Message::refused(body, error)),

@@ -7,6 +7,12 @@ use serde::Serialize;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
+pub(crate) use lossless::{
+    has_extra_digits, is_wide_integer, mend_surrogates, quote_wide_integers,
+};
+
+mod lossless;
+
 pub(crate) type Object = serde_json::Map<String, Value>;
 
 /// The deepest nesting that serde_json reads.
@@ -18,7 +24,7 @@ pub(crate) const MAX_DEPTH: usize = 128;
 /// fresh depth limit, so a peer could overflow the stack with it. This type refuses that key.
 pub(crate) struct Foreign(pub Value);
 
-const RAW_VALUE_KEY: &str = "$serde_json::private::RawValue";
+pub(crate) const RAW_VALUE_KEY: &str = "$serde_json::private::RawValue";
 /// How a float arrives when another crate has turned on `arbitrary_precision`.
 const NUMBER_KEY: &str = "$serde_json::private::Number";
 
@@ -101,7 +107,12 @@ impl<'de> Deserialize<'de> for Text<'de> {
 }
 
 pub(crate) fn parse(text: &str) -> serde_json::Result<Value> {
-    serde_json::from_str(text).map(|Foreign(value)| value)
+    serde_json::from_str(text)
+        .or_else(|error| match mend_surrogates(text.as_bytes()) {
+            Cow::Owned(mended) => serde_json::from_slice(&mended),
+            Cow::Borrowed(_) => Err(error),
+        })
+        .map(|Foreign(value)| value)
 }
 
 /// Appends one of our own values, none of which can fail to serialize.
@@ -178,6 +189,36 @@ pub(crate) fn object_at<'a>(parent: &'a mut Object, key: &str) -> &'a mut Object
 /// The items of a list, or none if it is no list.
 pub(crate) fn items(value: Option<&Value>) -> &[Value] {
     value.and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+/// About how many values are in this one, counting a string as the values that it might hold.
+pub(crate) fn weight(value: &Value) -> usize {
+    1 + match value {
+        Value::Array(items) => items.iter().map(weight).sum(),
+        Value::Object(members) => members.iter().map(|(k, v)| k.len() / 8 + weight(v)).sum(),
+        Value::String(text) => text.len() / 8,
+        _ => 0,
+    }
+}
+
+pub(crate) fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+/// What follows the string whose opening quote came just before this text.
+pub(crate) fn after_string(mut rest: &[u8]) -> &[u8] {
+    while let Some(at) = memchr::memchr(b'"', rest) {
+        let is_escaped = lossless::ends_in_escape(&rest[..at]);
+        rest = &rest[at + 1..];
+        if !is_escaped {
+            return rest;
+        }
+    }
+    &[]
 }
 
 /// The start of a peer's text, short enough to quote in a message.

@@ -1,0 +1,192 @@
+//! The arguments of a handler: their schema, and the way from what was sent to what it gets.
+//!
+//! One rule holds throughout. What serde takes as it is stays as it is, and only the rest is
+//! repaired. No schema says what serde takes, so arguments that need a repair are tried on the
+//! Rust types themselves. Those that need none, as most do, cost one walk.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::alias;
+use super::limits::admit;
+use super::mirror::{Mirror, mirrors};
+use super::node::{Checker, Types};
+use super::parameter::Parameter;
+use super::problem::Findings;
+use super::rules::{Alias, Outcome, Repair, Rules, UnknownKeys};
+use crate::json;
+use crate::sync::Mutex;
+
+/// How many values one call may have read again to find out which repairs it can do without.
+const MOST_RETRIED: usize = 2_000_000;
+
+pub(crate) struct Input {
+    /// JSON text, because a map would lose the order of the arguments.
+    pub served: String,
+    /// The served schema of each argument, in the order of declaration.
+    pub arguments: Vec<(String, Value)>,
+    pub required: Vec<String>,
+    pub checker: Checker,
+    #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only HTTP has headers"))]
+    pub mirrors: Vec<Mirror>,
+    /// Empty unless Rust types read the arguments.
+    pub(super) parameters: Vec<Parameter>,
+    /// Those that calls have used so far, which the program's source bounds.
+    aliases: Mutex<Arc<[Alias]>>,
+}
+
+/// What one call asks of the check.
+#[derive(Default)]
+pub(crate) struct Policy<'a> {
+    /// Whether every unknown key is refused, and not only a slip.
+    pub is_strict: bool,
+    /// Whether a person filled in the arguments, so that `""` may be a field left blank.
+    pub has_blanks: bool,
+    /// The keys that hosts add by themselves.
+    pub ignored_keys: &'a [String],
+    /// The arguments again, with each integer beyond 64 bits as a string of its digits.
+    pub digits: Option<&'a Value>,
+}
+
+pub(super) fn supplied_root(schema: &Value) -> Result<Checker, String> {
+    if schema["type"] != "object" {
+        return Err("the root of a schema needs `\"type\": \"object\"`".into());
+    }
+    Checker::supplied(schema)
+}
+
+impl Input {
+    /// Its caller fills in `served` and `arguments`.
+    pub(super) fn new(
+        root: &Value,
+        checker: Checker,
+        mirrors: Vec<Mirror>,
+        parameters: Vec<Parameter>,
+    ) -> Self {
+        let required = json::items(root.get("required")).iter().filter_map(Value::as_str);
+        let required = required.map(str::to_owned).collect();
+        let (served, arguments, aliases) = Default::default();
+        Self { served, arguments, required, checker, mirrors, parameters, aliases }
+    }
+
+    /// A schema that the user wrote, which is served untouched.
+    pub fn supplied(schema: Value) -> Result<Self, String> {
+        let mut schema = admit(schema)?;
+        let mut input = Self::new(&schema, supplied_root(&schema)?, mirrors(&schema)?, Vec::new());
+        input.served = schema.to_string();
+        input.arguments = json::object(schema["properties"].take()).into_iter().collect();
+        Ok(input)
+    }
+
+    /// Checks the arguments of a call, and repairs them in place.
+    pub fn check(&self, arguments: &mut Value, policy: &Policy<'_>) -> Findings {
+        self.drop_ignored_keys(arguments, policy.ignored_keys);
+        let rules = Rules {
+            unknown_keys: if policy.is_strict {
+                UnknownKeys::Refused
+            } else {
+                UnknownKeys::Ignored
+            },
+            has_blanks: policy.has_blanks,
+            digits: policy.digits,
+            has_root_aliases: self.parameters.iter().any(|parameter| parameter.source.is_struct()),
+            ..Rules::default()
+        };
+        let found = self.checker.judge(arguments, &rules);
+        if found.is_clean() || found.is_exhausted {
+            return found.findings;
+        }
+        if self.parameters.is_empty() {
+            return self.repair(arguments, &rules).1.findings;
+        }
+        self.drop_null_arguments(arguments);
+        self.settle(arguments, rules)
+    }
+
+    /// A key that the schema names is the tool's own, whoever else uses it.
+    fn drop_ignored_keys(&self, arguments: &mut Value, ignored: &[String]) {
+        let Value::Object(members) = arguments else { return };
+        let is_named = |key| {
+            let roots = self.checker.with_companions(0, |_| true);
+            roots.iter().any(|id| self.checker.nodes[*id].property(key).is_some())
+        };
+        for key in ignored {
+            if members.contains_key(key) && !is_named(key) {
+                members.remove(key);
+            }
+        }
+    }
+
+    /// For a parameter of its own, `null` is how to ask for `None` or for its default.
+    fn drop_null_arguments(&self, arguments: &mut Value) {
+        let Value::Object(members) = arguments else { return };
+        for name in (0..self.parameters.len()).filter_map(|index| self.name_of(index)) {
+            if members.get(name).is_some_and(Value::is_null)
+                && !self.required.iter().any(|r| r == name)
+            {
+                members.remove(name);
+            }
+        }
+    }
+
+    /// Returns what was repaired, and what is still wrong.
+    fn repair(&self, value: &mut Value, rules: &Rules<'_>) -> (Outcome, Outcome) {
+        let mut repaired = self.checker.repair(value, rules);
+        let verdict = match repaired.is_exhausted {
+            true => std::mem::take(&mut repaired),
+            false => self.checker.judge(value, rules),
+        };
+        (repaired, verdict)
+    }
+
+    /// Judges the arguments with every repair made and every alias read as its field.
+    fn settle(&self, arguments: &mut Value, rules: Rules<'_>) -> Findings {
+        loop {
+            let aliases = self.aliases.lock().clone();
+            let rules = Rules { aliases: &aliases, lists_strangers: true, ..rules };
+            let mut view = arguments.clone();
+            let (repaired, mut verdict) = self.repair(&mut view, &rules);
+            if let Some(alias) = alias::find(self, &view, &mut verdict) {
+                let mut known = self.aliases.lock();
+                if !known.contains(&alias) {
+                    *known = known.iter().cloned().chain([alias]).collect();
+                }
+                continue;
+            }
+            let is_changed = repaired.is_rewritten || !repaired.repairs.is_empty();
+            if verdict.findings.count > 0 {
+                *arguments = view;
+            } else if repaired.is_rewritten || is_changed && !self.is_readable(arguments) {
+                *arguments = self.least_repaired(arguments, view, &repaired.repairs, rules);
+            }
+            return verdict.findings;
+        }
+    }
+
+    /// Takes back each repair that serde can do without. A large call gets only the first two
+    /// tries, after which its repairs are the ones that the schema suggests.
+    fn least_repaired(
+        &self,
+        sent: &Value,
+        mut best: Value,
+        repairs: &[Repair],
+        rules: Rules<'_>,
+    ) -> Value {
+        let is_allowed_null = |repair: &Repair| matches!(repair, Repair::LeaveOut(id) if self.checker.nodes[*id].types.has(Types::NULL));
+        let likely = [repairs.to_vec(), repairs.iter().copied().filter(is_allowed_null).collect()];
+        let singles = repairs.iter().map(|repair| vec![*repair]);
+        let mut spared = Vec::new();
+        for group in likely.into_iter().chain(singles.take(MOST_RETRIED / json::weight(sent))) {
+            if group.iter().all(|repair| spared.contains(repair)) {
+                continue;
+            }
+            let (wider, mut value) = ([&spared[..], &group].concat(), sent.clone());
+            let walked = self.checker.repair(&mut value, &Rules { spared: &wider, ..rules });
+            if !walked.is_exhausted && self.is_readable(&value) {
+                (spared, best) = (wider, value);
+            }
+        }
+        best
+    }
+}

@@ -1,0 +1,36 @@
+//! The schema of a tool's structured result.
+
+use serde_json::{Value, json};
+
+use super::builder::{SchemaFn, add_definitions, settings};
+use super::input::supplied_root;
+use super::limits::admit;
+use super::node::Checker;
+use super::tidy::{Form, tidy};
+
+pub(crate) struct Output {
+    pub served: Value,
+    /// Whether values travel as `{"result": ..}`.
+    pub wrapped: bool,
+    /// Present when no Rust type guarantees that results fit.
+    pub checker: Option<Checker>,
+}
+
+impl Output {
+    pub fn derived(schema: SchemaFn) -> Self {
+        let mut generator = settings().for_serialize().into_generator();
+        let mut served = schema(&mut generator).to_value();
+        let wrapped = served["type"] != "object";
+        if wrapped {
+            served = json!({ "type": "object", "properties": { "result": served }, "required": ["result"] });
+        }
+        add_definitions(&mut served, &generator);
+        tidy(&mut served, Form::Output);
+        Self { served, wrapped, checker: None }
+    }
+
+    pub fn supplied(schema: Value) -> Result<Self, String> {
+        let schema = admit(schema)?;
+        Ok(Self { checker: Some(supplied_root(&schema)?), served: schema, wrapped: false })
+    }
+}
