@@ -77,7 +77,12 @@ fn options(handler: &Handler) -> TokenStream {
         let (ttl, public) = (handler.ttl.unwrap_or(0), handler.public);
         calls.push(quote!(cache(#ttl, #public)));
         calls.push(if uri.value().contains('{') {
-            quote!(template(#uri, &[]))
+            let raw = handler.parameters.iter().filter(|each| each.raw.is_some());
+            let names = raw.filter_map(|each| {
+                let (cfgs, name) = (each.cfgs(), each.name.as_ref()?);
+                Some(quote!(#(#cfgs)* #name))
+            });
+            quote!(template(#uri, &[#(#names),*]))
         } else {
             quote!(text("uri", #uri))
         });

@@ -5,7 +5,7 @@ use quote::{ToTokens, quote};
 
 use crate::errors::Errors;
 use crate::model::{Handler, Kind};
-use crate::signature::Function;
+use crate::signature::{self, Function};
 use crate::validate::{Place, validate};
 use crate::{expand, service};
 
@@ -29,7 +29,7 @@ pub fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> TokenStrea
     validate(&handler, Place::Alone, &mut errors);
     function.clean();
     // A method stands in an `impl` block, where no type can be declared.
-    if function.sig.receiver().is_some() {
+    if signature::is_associated(&function.sig) {
         return quote!(#errors #function);
     }
     let definition = (errors.count() == 0).then(|| expand::definition(&handler, None));

@@ -4,6 +4,7 @@
 //! output is the user's function, a descriptor and a thin adapter; all logic is in the runtime.
 
 mod attr;
+mod condition;
 mod errors;
 mod expand;
 mod function;
@@ -88,9 +89,13 @@ pub fn prompt(options: TokenStream, item: TokenStream) -> TokenStream {
 ///
 /// The URI comes first, as in `#[mcp::resource("notes://{folder}/{+path}")]`. Each variable is the
 /// parameter of that name, percent-decoded and read as its type: `{name}` is one segment, and
-/// `{+name}` may be several. A value with a `..` segment, a NUL, a backslash or a leading `/` is
-/// refused before the function runs. Variables complete as the arguments of a
-/// [`prompt`](macro@prompt) do, and the keys of a prompt apply too.
+/// `{+name}` may be several. A final `{?a,b}` takes any of these keys from the query, in any order,
+/// for parameters that are `Option`s or have a default.
+///
+/// A value with a `..` segment, a NUL, a backslash, or a leading `/` or drive (`C:`) is refused before
+/// the function runs, as is a `/` in a `{name}`, unless the parameter is marked `#[arg(raw)]`.
+/// Variables complete as the arguments of a [`prompt`](macro@prompt) do, and the keys of a prompt
+/// apply too.
 ///
 /// | key | meaning |
 /// |---|---|
@@ -118,6 +123,9 @@ pub fn resource(options: TokenStream, item: TokenStream) -> TokenStream {
 /// [`resource`](macro@resource), and take `&self` or no receiver. A method named by
 /// `complete = Self::f` or `list = Self::f` gets `&self` first. A type has one such block.
 /// `#[mcp::service(crate = path)]` names a renamed runtime crate for the whole block.
+///
+/// A mark may stand in a `#[cfg_attr(..)]`. A `macro_rules!` may write the whole block, from methods
+/// that are passed to it, but the service cannot see a handler that a macro call inside it writes.
 #[proc_macro_attribute]
 pub fn service(options: TokenStream, item: TokenStream) -> TokenStream {
     service::expand(options.into(), item.into()).into()

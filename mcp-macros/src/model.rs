@@ -54,6 +54,7 @@ const ARGUMENT_KEYS: &[Key] = &[
     ("flatten", "flatten"),
     ("header", "header = \"Region\""),
     ("complete", "complete = function_name"),
+    ("raw", "raw"),
 ];
 
 /// Each hint's key, and its name in the protocol.
@@ -129,6 +130,7 @@ pub struct Parameter {
     pub max_len: Option<Keyed<Expr>>,
     pub pattern: Option<Keyed<LitStr>>,
     pub flatten: Option<Ident>,
+    pub raw: Option<Ident>,
     pub header: Option<Keyed<LitStr>>,
     pub complete: Option<Keyed<Path>>,
     /// The keys that describe one argument, and so make no sense beside `flatten`.
@@ -260,6 +262,7 @@ impl Parameter {
             _ => attr::string(given),
         };
         let flatten = settings.take("flatten", attr::flag, errors);
+        let raw = settings.take("raw", attr::flag, errors);
         Self {
             options: signature::named(&typed.attrs, "arg")
                 .find_map(|attr| attr.path().get_ident().cloned()),
@@ -274,6 +277,7 @@ impl Parameter {
             max_len: settings.take("max_len", attr::length, errors),
             pattern: settings.take("pattern", attr::string, errors),
             flatten: flatten.filter(|flatten| flatten.value).map(|flatten| flatten.key),
+            raw: raw.filter(|raw| raw.value).map(|raw| raw.key),
             header: settings.take("header", header, errors),
             complete: settings.take("complete", attr::path, errors),
             typed: typed.clone(),

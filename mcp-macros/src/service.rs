@@ -4,14 +4,14 @@ use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::parse::discouraged::Speculative;
 use syn::parse::{ParseStream, Parser};
-use syn::{Attribute, ImplItem, ItemImpl, Meta, parse_quote};
+use syn::{Attribute, ImplItem, ItemImpl, Meta, Type, parse_quote};
 
 use crate::attr::{self, Settings};
 use crate::errors::Errors;
 use crate::model::{Handler, Kind};
 use crate::signature::{self, Function};
 use crate::validate::{Place, validate};
-use crate::{expand, function};
+use crate::{condition, expand, function};
 
 pub const ONE_ROLE: &str =
     "a function is one tool, prompt or resource; write a second function that calls this one";
@@ -28,15 +28,36 @@ pub fn kind_of(attr: &Attribute) -> Option<Kind> {
     Kind::named(&attr.path().segments.last()?.ident)
 }
 
+#[derive(Clone)]
 enum Member {
     Method(Box<Function>),
+    MacroCall(TokenStream),
     Other(TokenStream),
+}
+
+impl ToTokens for Member {
+    fn to_tokens(&self, tokens: &mut TokenStream) {
+        match self {
+            Self::Method(method) => method.to_tokens(tokens),
+            Self::MacroCall(own) | Self::Other(own) => own.to_tokens(tokens),
+        }
+    }
+}
+
+impl Member {
+    /// The method, if it is a handler in any configuration.
+    fn marked(&mut self) -> Option<&mut Function> {
+        match self {
+            Self::Method(method) if condition::may_be_handler(method) => Some(method),
+            _ => None,
+        }
+    }
 }
 
 pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
     let mut errors = Errors::default();
     let mut settings = Settings::default();
-    settings.read(options, "`#[mcp::service]`", &[attr::CRATE], &mut errors);
+    settings.read(options.clone(), "`#[mcp::service]`", &[attr::CRATE], &mut errors);
     if let Some(text) = &settings.leading {
         errors.add(text, "a service has no name; to prefix its handlers, use `Server::prefixed`");
     }
@@ -48,29 +69,37 @@ pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
         );
         return quote!(#errors #item);
     };
-    let Some(members) = errors.keep(members.parse2(body.stream())) else {
+    let Some(mut members) = errors.keep(members.parse2(body.stream())) else {
         return quote!(#errors #item);
     };
+    let open = members.iter_mut().find_map(|member| condition::first_open(member.marked()?));
+    if let Some(predicate) = open.filter(|_| errors.count() == 0) {
+        // Only the compiler knows whether a predicate holds. It keeps one copy and expands that.
+        let [holds, fails] = [true, false].map(|holds| {
+            let mut members = members.clone();
+            for method in members.iter_mut().filter_map(Member::marked) {
+                condition::settle(method, &predicate, holds);
+            }
+            let body = with_contents(&body, quote!(#(#members)*));
+            quote!(#[#root::__private::service(#options)] #head #body)
+        });
+        return quote!(#[cfg(#predicate)] #holds #[cfg(not(#predicate))] #fails);
+    }
     if let Some((name, _)) = &block.trait_ {
         errors.add(name, "`#[mcp::service]` cannot go on the `impl` of a trait; move the handlers to a plain `impl` block");
     }
 
     let self_ty = &block.self_ty;
     let service = self_ty.to_token_stream().to_string().replace(' ', "");
-    let (mut contents, mut definitions) = (TokenStream::new(), Vec::new());
+    let mut definitions = Vec::new();
     let mut handlers: Vec<Handler> = Vec::new();
-    let mut has_handlers = false;
-    for member in members {
-        let mut method = match member {
-            Member::Method(method) => method,
-            Member::Other(tokens) => {
-                contents.extend(tokens);
-                continue;
-            }
-        };
+    if !members.iter_mut().any(|member| member.marked().is_some()) && errors.count() == 0 {
+        refuse_empty(self_ty, &mut members, &mut errors);
+    }
+    for member in &mut members {
+        let Some(method) = member.marked() else { continue };
         let errors_before = errors.count();
-        if let Some(handler) = take_handler(&mut method, &mut errors) {
-            has_handlers = true;
+        if let Some(handler) = take_handler(method, &mut errors) {
             let cfgs: Vec<_> = signature::named(&method.attrs, "cfg").collect();
             if errors.count() == errors_before {
                 let allow_deprecated = handler.is_deprecated.then(|| quote!(#[allow(deprecated)]));
@@ -83,14 +112,10 @@ pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
                 }
             }
         }
-        method.to_tokens(&mut contents);
-    }
-    if !has_handlers && errors.count() == 0 {
-        errors.add(self_ty, "this service offers nothing; mark a method `#[mcp::tool]`, `#[mcp::prompt]` or `#[mcp::resource(..)]`");
+        method.clean();
     }
 
-    let mut new_body = Group::new(Delimiter::Brace, contents);
-    new_body.set_span(body.span());
+    let new_body = with_contents(&body, quote!(#(#members)*));
     let mut generics = block.generics.clone();
     if !generics.params.is_empty() {
         let bound = parse_quote!(Self: ::core::marker::Send + ::core::marker::Sync + 'static);
@@ -102,8 +127,8 @@ pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
         #head #new_body
 
         #[diagnostic::do_not_recommend]
-        impl #parameters #root::__private::Service for #self_ty #bounds {
-            fn __shared_definitions(
+        impl #parameters #root::__private::OneServiceBlockPerTypeSoMergeThem for #self_ty #bounds {
+            fn __block_definitions(
                 __this: #root::__private::Arc<Self>,
             ) -> #root::__private::Vec<#root::__private::Definition> {
                 use #root::__private as __mcp;
@@ -113,6 +138,26 @@ pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
             }
         }
     }
+}
+
+/// Takes the macro calls out, since each handler that they write would be an error of its own.
+fn refuse_empty(self_ty: &Type, members: &mut Vec<Member>, errors: &mut Errors) {
+    let advice = "mark a method `#[mcp::tool]`, `#[mcp::prompt]` or `#[mcp::resource(..)]`";
+    let calls: Vec<_> =
+        members.extract_if(.., |member| matches!(member, Member::MacroCall(_))).collect();
+    match calls.first() {
+        Some(call) => errors.add(call, format!(
+            "this service offers nothing, since it cannot see what a macro inside it writes; have \
+             the macro write the whole `#[mcp::service]` block, or {advice}"
+        )),
+        None => errors.add(self_ty, format!("this service offers nothing; {advice}")),
+    }
+}
+
+fn with_contents(body: &Group, contents: TokenStream) -> Group {
+    let mut new_body = Group::new(Delimiter::Brace, contents);
+    new_body.set_span(body.span());
+    new_body
 }
 
 /// An `impl` block's tokens up to its body, those tokens parsed, and the body.
@@ -134,13 +179,16 @@ fn members(input: ParseStream<'_>) -> syn::Result<Vec<Member>> {
                 input.advance_to(&ahead);
                 Member::Method(Box::new(method))
             }
-            Err(_) => Member::Other(input.parse::<ImplItem>()?.into_token_stream()),
+            Err(_) => match input.parse()? {
+                ImplItem::Macro(call) => Member::MacroCall(call.into_token_stream()),
+                other => Member::Other(other.into_token_stream()),
+            },
         });
     }
     Ok(members)
 }
 
-/// Reads the handler that a method is marked as, and leaves an ordinary method.
+/// Reads the handler that a method is marked as.
 fn take_handler(method: &mut Function, errors: &mut Errors) -> Option<Handler> {
     let mut found = None;
     for attr in &mut method.attrs {
@@ -160,7 +208,6 @@ fn take_handler(method: &mut Function, errors: &mut Errors) -> Option<Handler> {
     let (kind, options) = found?;
     let handler = Handler::read(kind, options, method, errors);
     validate(&handler, Place::InService, errors);
-    method.clean();
     Some(handler)
 }
 

@@ -7,6 +7,7 @@ use syn::{Attribute, Expr, FnArg, Generics, Meta, Signature, Visibility};
 
 use crate::attr;
 
+#[derive(Clone)]
 pub struct Function {
     pub attrs: Vec<Attribute>,
     pub vis: Visibility,
@@ -102,6 +103,16 @@ pub fn without_lifetimes(ty: TokenStream, generics: &Generics) -> TokenStream {
         }
     };
     ty.into_iter().map(replace).collect()
+}
+
+/// Whether the signature shows that its function stands in an `impl` block.
+pub fn is_associated(sig: &Signature) -> bool {
+    let names_self = |ty: &dyn ToTokens| mentions(ty.to_token_stream(), "Self");
+    names_self(&sig.output)
+        || sig.inputs.iter().any(|input| match input {
+            FnArg::Receiver(_) => true,
+            FnArg::Typed(typed) => names_self(&typed.ty),
+        })
 }
 
 /// Whether a keyword stands anywhere in a type.

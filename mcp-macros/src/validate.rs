@@ -6,7 +6,7 @@ use syn::{Expr, FnArg, GenericParam, Pat, ReceiverKind, ReturnType, Safety, Type
 use crate::attr::{self, Keyed};
 use crate::errors::Errors;
 use crate::model::{Description, Handler, Kind, Parameter};
-use crate::signature::mentions;
+use crate::signature::{self, mentions};
 use crate::template;
 
 /// Where a handler is written.
@@ -15,6 +15,10 @@ pub enum Place {
     Alone,
     InService,
 }
+
+/// A handler that a macro writes inside a service looks like one that stands outside any.
+const UNSEEN: &str = "\nif a macro inside a service writes this function, the service cannot see \
+                      it; have the macro write the whole `#[mcp::service]` block";
 
 pub fn validate(handler: &Handler, place: Place, errors: &mut Errors) {
     options(handler, errors);
@@ -32,7 +36,10 @@ pub fn validate(handler: &Handler, place: Place, errors: &mut Errors) {
             && handler.sig.receiver().is_none()
             && crate::expand::is_method(helper)
         {
-            errors.add(helper, "`Self` needs an `#[mcp::service]` block; name a free function");
+            errors.add(
+                helper,
+                format!("`Self` needs an `#[mcp::service]` block; name a free function{UNSEEN}"),
+            );
         }
     }
 }
@@ -94,6 +101,12 @@ fn signature(handler: &Handler, place: Place, errors: &mut Errors) {
         };
         errors.add(ty, format!("a {noun} cannot return `impl Trait`; {advice}"));
     }
+    if place == Place::Alone && sig.receiver().is_none() && signature::is_associated(sig) {
+        errors.add(
+            &sig.ident,
+            format!("a {noun} can name `Self` only in a service; put `#[mcp::service]` on the `impl` block{UNSEEN}"),
+        );
+    }
     let Some(FnArg::Receiver(receiver)) = sig.inputs.first() else { return };
     let is_shared = match &receiver.kind {
         ReceiverKind::Reference(_, _, mutability) => mutability.is_none(),
@@ -106,7 +119,7 @@ fn signature(handler: &Handler, place: Place, errors: &mut Errors) {
         errors.add(
             receiver,
             format!(
-                "a {noun} takes `self` only in a service; put `#[mcp::service]` on the `impl` block"
+                "a {noun} takes `self` only in a service; put `#[mcp::service]` on the `impl` block{UNSEEN}"
             ),
         );
     } else if !is_shared {
@@ -223,6 +236,12 @@ fn fits_kind(parameter: &Parameter, kind: Kind, errors: &mut Errors) {
     }
     if let Some(header) = parameter.header.as_ref().filter(|_| kind != Kind::Tool) {
         errors.add(&header.key, "only the arguments of a tool travel in headers; remove `header`");
+    }
+    if let Some(raw) = parameter.raw.as_ref().filter(|_| kind != Kind::Resource) {
+        errors.add(
+            raw,
+            "only the variables of a resource's URI have path rules to lift; remove `raw`",
+        );
     }
     if let Some(flatten) = parameter.flatten.as_ref().filter(|_| kind == Kind::Resource) {
         errors.add(

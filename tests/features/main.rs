@@ -13,9 +13,11 @@ mod masking;
 mod notifications;
 mod prompts;
 mod resources;
+mod service_macros;
 mod services;
 mod subscriptions;
 mod traces;
+mod uris;
 
 use std::time::Duration;
 

@@ -4,8 +4,10 @@ mod arguments;
 mod completion;
 mod definition;
 mod outcome;
+mod pattern;
 mod template;
 mod tool;
+pub(crate) mod uri;
 
 use std::sync::Arc;
 
@@ -18,7 +20,7 @@ pub(crate) use definition::Run;
 #[cfg(feature = "tasks")]
 pub use definition::TaskMode;
 pub use outcome::Outcome;
-pub(crate) use template::Template;
+pub(crate) use template::{Candidate, Template};
 pub use tool::Tool;
 
 /// A prompt that a server can offer. [`prompts!`](crate::prompts) makes these from functions.
@@ -46,6 +48,20 @@ pub trait Service: Send + Sync + Sized + 'static {
     #[doc(hidden)]
     fn __definitions(self) -> Vec<Definition> {
         Self::__shared_definitions(Arc::new(self))
+    }
+}
+
+/// What `#[mcp::service]` implements. The compiler quotes this name when a type has two such blocks.
+pub trait OneServiceBlockPerTypeSoMergeThem: Send + Sync + Sized + 'static {
+    #[doc(hidden)]
+    fn __block_definitions(this: Arc<Self>) -> Vec<Definition>;
+}
+
+#[doc(hidden)]
+#[diagnostic::do_not_recommend]
+impl<S: OneServiceBlockPerTypeSoMergeThem> Service for S {
+    fn __shared_definitions(this: Arc<Self>) -> Vec<Definition> {
+        S::__block_definitions(this)
     }
 }
 

@@ -4,76 +4,158 @@ use percent_encoding::percent_decode_str;
 use regex_lite::Regex;
 use serde_json::Value;
 
+use super::pattern;
+use super::uri::{self, LONGEST_URI, Likeness};
 use crate::Error;
-use crate::json;
-
-/// Every template is tried on a URI, so its length bounds the work that one request can ask for.
-const LONGEST_URI: usize = 16 * 1024;
+use crate::json::{self, Object};
 
 pub(crate) struct Template {
-    pattern: Regex,
-    variables: Vec<Variable>,
+    /// One for each [`Likeness`].
+    patterns: Vec<Regex>,
+    /// Those that are found by their place, in order.
+    placed: Vec<Variable>,
+    /// Those of a final `{?a,b}` or `{&a,b}`, which are found by their key.
+    keyed: Vec<Variable>,
+    /// The keys of the literal query that comes before a `{&a,b}`.
+    literal_keys: Vec<String>,
 }
 
 struct Variable {
     name: String,
-    /// Written `{+name}`.
-    spans_segments: bool,
+    may_hold_slash: bool,
+    /// Marked `#[arg(raw)]`.
+    is_raw: bool,
+}
+
+/// A URI that is to be tried on templates.
+pub(crate) struct Candidate<'a> {
+    exact: &'a str,
+    encoded: String,
+}
+
+impl<'a> Candidate<'a> {
+    /// `None` for a URI that is too long to fit any.
+    pub fn new(uri: &'a str) -> Option<Self> {
+        (uri.len() <= LONGEST_URI).then(|| Self { exact: uri, encoded: uri::encoded(uri) })
+    }
+
+    fn text(&self, likeness: Likeness) -> &str {
+        if likeness == Likeness::Exact { self.exact } else { &self.encoded }
+    }
 }
 
 impl Template {
     /// Compiles a template whose syntax the macro has checked.
-    pub fn new(template: &str, _raw: &[&str]) -> Result<Self, String> {
-        let (mut pattern, mut variables) = (String::from("(?s)^"), Vec::new());
-        for (index, piece) in template.split(['{', '}']).enumerate() {
-            if index % 2 == 0 {
-                pattern += &regex_lite::escape(piece);
-                continue;
+    pub fn new(template: &str, raw: &[&str]) -> Result<Self, String> {
+        let variable = |name: &str, may_hold_slash| Variable {
+            name: name.into(),
+            may_hold_slash,
+            is_raw: raw.contains(&name),
+        };
+        let (head, operator, keys) = match template.rsplit_once('{') {
+            Some((head, last)) if last.starts_with(['?', '&']) => {
+                (head, last.chars().next(), last[1..].trim_end_matches('}'))
             }
-            let spans_segments = piece.starts_with('+');
-            pattern += if spans_segments { "(.+)" } else { "([^/?#]+)" };
-            variables.push(Variable { name: piece.trim_start_matches('+').into(), spans_segments });
-        }
-        let pattern = Regex::new(&(pattern + "$"))
-            .map_err(|error| format!("the template `{template}` cannot be matched: {error}"))?;
-        Ok(Self { pattern, variables })
+            _ => (template, None, ""),
+        };
+        let patterns = Likeness::CLOSEST_FIRST.into_iter().map(|likeness| {
+            Regex::new(&pattern::of(head, operator, likeness))
+                .map_err(|error| format!("the template `{template}` cannot be matched: {error}"))
+        });
+        let placed = head.split(['{', '}']).skip(1).step_by(2);
+        let literal_query = head.split_once('?').map_or("", |(_, query)| query);
+        Ok(Self {
+            patterns: patterns.collect::<Result<_, _>>()?,
+            placed: placed
+                .map(|name| variable(name.trim_start_matches('+'), name.starts_with('+')))
+                .collect(),
+            keyed: keys.split_terminator(',').map(|name| variable(name, true)).collect(),
+            literal_keys: pairs(literal_query).map(|(key, _)| key).collect(),
+        })
     }
 
-    /// The variables as an object of strings, or `None` if the URI does not fit.
+    pub fn fits(&self, uri: &Candidate<'_>, likeness: Likeness) -> bool {
+        self.patterns[likeness as usize].is_match(uri.text(likeness))
+    }
+
+    /// The variables of the closest fit as an object of strings, or `None` if there is no fit.
     pub fn read(&self, uri: &str) -> Option<Result<Value, Error>> {
-        if uri.len() > LONGEST_URI {
-            return None;
+        let candidate = Candidate::new(uri)?;
+        let captures = Likeness::CLOSEST_FIRST.into_iter().find_map(|likeness| {
+            self.patterns[likeness as usize].captures(candidate.text(likeness))
+        })?;
+        let texts = captures.iter().skip(1).flatten().map(|text| text.as_str());
+        Some(self.decode(texts).map(Value::Object).map_err(|(name, flaw)| {
+            let (name, uri) = (json::excerpt(&name), json::excerpt(uri));
+            Error::invalid_params(format_args!("`{name}` in {uri:?} {flaw}"))
+        }))
+    }
+
+    /// Takes the text of each placed variable, and then any query. `Err` is a name and its flaw.
+    fn decode<'a>(
+        &self,
+        mut texts: impl Iterator<Item = &'a str>,
+    ) -> Result<Object, (String, String)> {
+        let mut members = Object::new();
+        for (variable, text) in self.placed.iter().zip(&mut texts) {
+            let value = variable.decode(text).map_err(|flaw| (variable.name.clone(), flaw))?;
+            members.insert(variable.name.clone(), value.into());
         }
-        let captures = self.pattern.captures(uri)?;
-        let values = self.variables.iter().zip(captures.iter().skip(1).flatten());
-        let members = values.map(|(variable, raw)| match variable.decode(raw.as_str()) {
-            Ok(value) => Ok((variable.name.clone(), value.into())),
-            Err(flaw) => Err(Error::invalid_params(format_args!(
-                "`{}` in {:?} may not {flaw}",
-                variable.name,
-                json::excerpt(uri),
-            ))),
-        });
-        Some(members.collect::<Result<Vec<_>, _>>().map(|members| json::object_of(members).into()))
+        let mut given = Object::new();
+        for (key, text) in pairs(texts.next().unwrap_or("")) {
+            if given.contains_key(&key) || self.literal_keys.contains(&key) {
+                return Err((key, "is given twice; give each key of the query once".into()));
+            }
+            let value = match self.keyed.iter().find(|variable| variable.name == key) {
+                Some(variable) => variable.decode(text).map_err(|flaw| (key.clone(), flaw))?,
+                // No parameter gets it, but the check of the arguments may suggest a name.
+                None => percent_decode_str(text).decode_utf8_lossy().into_owned(),
+            };
+            given.insert(key, value.into());
+        }
+        for (key, value) in given {
+            members.entry(key).or_insert(value);
+        }
+        Ok(members)
     }
 }
 
+/// The decoded keys of a query, and their values as written.
+fn pairs(query: &str) -> impl Iterator<Item = (String, &str)> {
+    query.split('&').filter(|pair| !pair.is_empty()).map(|pair| {
+        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        (percent_decode_str(key).decode_utf8_lossy().into_owned(), value)
+    })
+}
+
 impl Variable {
+    fn decode(&self, text: &str) -> Result<String, String> {
+        let value =
+            percent_decode_str(text).decode_utf8().map_err(|_| "may not hold invalid UTF-8")?;
+        match self.broken_rule(&value) {
+            Some(rule) if !self.is_raw => Err(format!(
+                "may not {rule}; the server can allow that with `#[arg(raw)]` on the parameter"
+            )),
+            _ => Ok(value.into_owned()),
+        }
+    }
+
     /// Handlers join these values to paths, so whatever could leave a folder is refused.
-    fn decode(&self, raw: &str) -> Result<String, &'static str> {
-        let value = percent_decode_str(raw).decode_utf8().map_err(|_| "hold invalid UTF-8")?;
+    fn broken_rule(&self, value: &str) -> Option<&'static str> {
         if value.contains('\0') {
-            Err("hold a NUL")
+            Some("hold a NUL")
         } else if value.contains('\\') {
-            Err("hold a backslash")
+            Some("hold a backslash")
         } else if value.split('/').any(|segment| segment == "..") {
-            Err("hold a `..` segment")
+            Some("hold a `..` segment")
         } else if value.starts_with('/') {
-            Err("start with `/`")
-        } else if value.contains('/') && !self.spans_segments {
-            Err("hold a `/`")
+            Some("start with `/`")
+        } else if matches!(value.as_bytes(), [letter, b':', ..] if letter.is_ascii_alphabetic()) {
+            Some("start with a drive, such as `C:`")
+        } else if value.contains('/') && !self.may_hold_slash {
+            Some("hold a `/`")
         } else {
-            Ok(value.into_owned())
+            None
         }
     }
 }
@@ -96,6 +178,55 @@ mod tests {
             read("file:///{+path}", "file:///a/b..c"),
             Some(Ok(json!({ "path": "a/b..c" })))
         );
+    }
+
+    #[test]
+    fn literal_parts_fit_in_any_equivalent_spelling() {
+        for (template, uri, x) in [
+            ("n://é/{x}", "N://%c3%A9/É", "É"),
+            ("N://%c3%a9/{x}", "n://é/100%", "100%"),
+            ("n://a/[b]|'{x}", "n://a/%5Bb%5D%7c%27c", "c"),
+            ("n://%7Ea/{x}/~b", "n://~a/c/%7eb", "c"),
+            ("n://a%2f{x}", "n://a%2Fb", "b"),
+            ("urn:é:{x}", "URN:%C3%A9:b", "b"),
+            ("n://Home.{x}/a", "n://home.Town/a", "Town"),
+            ("https://a.test/{x}", "https://A.test:443/B", "B"),
+            ("https://a.test:443/{x}", "https://a.test/b", "b"),
+            ("http://[::1]/{x}", "http://[::1]:80/b", "b"),
+            ("https://{x}", "https://A.test/", "A.test"),
+            ("https://{x}/", "https://a.test", "a.test"),
+            ("https://a.test?q={x}", "https://a.test/?q=b", "b"),
+            ("https://a.test{?x}", "https://a.test/?x=b", "b"),
+        ] {
+            assert_eq!(read(template, uri), Some(Ok(json!({ "x": x }))), "{template} {uri}");
+        }
+    }
+
+    #[test]
+    fn spellings_that_mean_something_else_do_not_fit() {
+        for (template, uri) in [
+            ("n://{a}-{b}", "n://a%2Db"),
+            ("n://{a}3{b}", "n://é"),
+            ("n://a/b/{x}", "n://a/B/c"),
+            ("n://a/b/{x}", "n://a%2Fb/c"),
+            ("n://User@a/{x}", "n://user@a/b"),
+            ("n://{x}", "n://a/"),
+            ("n://a/{x}", "n://a:80/b"),
+            ("https://a.test/{x}", "https://a.test:80/b"),
+            ("https://a.test:8/{x}", "https://a.test:8:443/b"),
+            ("https://{x}:443/a", "https://a.test:8/a"),
+            ("n://a{?x}", "n://ab"),
+            ("n://a{?x}", "n://a?x=1#b"),
+            ("n://a?k=1{&x}", "n://a?k=12"),
+        ] {
+            assert_eq!(read(template, uri), None, "{template} {uri}");
+        }
+    }
+
+    #[test]
+    fn a_variable_in_a_literal_query_ends_at_the_next_pair() {
+        let found = read("n://a?k={+k}{&x}", "n://a?k=b/c&x=1");
+        assert_eq!(found, Some(Ok(json!({ "k": "b/c", "x": "1" }))));
     }
 
     #[test]

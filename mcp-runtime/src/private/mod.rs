@@ -27,14 +27,14 @@ pub use list::{
     Defined, Entry, IsPrompt, IsResource, IsTool, Key, Keys, PlainFunction, define_all, prompt,
     resource, tool,
 };
-pub use mcp_runtime_macros::list;
+pub use mcp_runtime_macros::{list, service};
 pub use parameter::NoContext;
 pub use serde_json::json;
 
 pub use crate::__mark_task as mark_task;
 #[cfg(feature = "tasks")]
 pub use crate::handler::TaskMode;
-pub use crate::handler::{Definition, Prompt, Resource, Service, Tool};
+pub use crate::handler::{Definition, OneServiceBlockPerTypeSoMergeThem, Prompt, Resource, Tool};
 pub use crate::model::{Kind, Notification};
 
 /// Shows that a notification's method went through the derive's checks.

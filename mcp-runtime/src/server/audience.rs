@@ -1,6 +1,6 @@
 //! The clients that hear from a server outside their requests.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -9,8 +9,10 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 use super::handle::Hub;
+use super::registry::Registry;
 use crate::call::{DropLog, Outbox, Session, Urgency, until, with_buffer};
-use crate::sync::Mutex;
+use crate::handler::uri::fingerprint;
+use crate::sync::{Mutex, RwLock};
 use crate::wire::{Change, notice};
 use crate::{DropReason, Error, Level};
 
@@ -22,6 +24,8 @@ const MOST_SUBSCRIBED_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub(crate) struct Audience {
+    /// Knows which URIs are spellings of one resource.
+    pub(super) registry: Arc<RwLock<Registry>>,
     listeners: Mutex<HashMap<usize, Arc<Listener>>>,
     /// The server's own logs, until a handshake on stdio ends.
     held_logs: Mutex<Vec<(Level, Value)>>,
@@ -47,6 +51,8 @@ pub(crate) struct Listener {
 struct Interest {
     /// Each change that is wanted, and whether it is pending.
     wanted: HashMap<Change, bool>,
+    /// The URIs in `wanted`, by their fingerprint.
+    uris: BTreeSet<(u64, String)>,
     pending: Vec<Change>,
     bytes: usize,
 }
@@ -85,17 +91,35 @@ impl Listener {
                 ));
             }
             interest.bytes += cost(&change);
+            if let Change::Resource(uri) = &change {
+                interest.uris.insert((fingerprint(uri), uri.clone()));
+            }
             interest.wanted.insert(change, false);
         }
         Ok(())
     }
 
-    pub fn forget(&self, change: &Change) {
+    /// Ends the subscription in this spelling or, if there is none, those in other spellings.
+    pub fn unsubscribe(&self, uri: &str, registry: &Registry) {
+        let fingerprint = fingerprint(uri);
+        let mut ended = self.uris_with(fingerprint);
+        let has_exact = ended.iter().any(|own| own == uri);
+        ended.retain(|own| own == uri || !has_exact && registry.is_same_resource(own, uri));
         let mut interest = self.interest.lock();
-        if interest.wanted.remove(change).is_some() {
-            interest.bytes -= cost(change);
-            interest.pending.retain(|pending| pending != change);
+        for uri in ended {
+            let change = Change::Resource(uri.clone());
+            if interest.uris.remove(&(fingerprint, uri)) {
+                interest.wanted.remove(&change);
+                interest.bytes -= cost(&change);
+                interest.pending.retain(|pending| *pending != change);
+            }
         }
+    }
+
+    fn uris_with(&self, fingerprint: u64) -> Vec<String> {
+        let interest = self.interest.lock();
+        let from = interest.uris.range((fingerprint, String::new())..);
+        from.take_while(|(own, _)| *own == fingerprint).map(|(_, uri)| uri.clone()).collect()
     }
 
     pub fn hear(&self, change: &Change) {
@@ -151,7 +175,18 @@ impl Audience {
     }
 
     pub fn announce(&self, change: &Change) {
-        self.listeners.lock().values().for_each(|listener| listener.hear(change));
+        let Change::Resource(uri) = change else {
+            return self.listeners.lock().values().for_each(|listener| listener.hear(change));
+        };
+        let fingerprint = fingerprint(uri);
+        // Dispatch locks the registry before the listeners, so they may not stay locked here.
+        for listener in self.all() {
+            for spelling in listener.uris_with(fingerprint) {
+                if spelling == *uri || self.registry.read().is_same_resource(&spelling, uri) {
+                    listener.hear(&Change::Resource(spelling));
+                }
+            }
+        }
     }
 
     /// Tells each listener that all it listens to may have changed.

@@ -173,12 +173,12 @@ impl Connection {
             Method::Subscribe | Method::Unsubscribe => {
                 needs(Kind::Resource)?;
                 let listener = listener.ok_or_else(|| Method::unserved(method.name()))?;
-                let change = Change::Resource(params.text("uri")?.into());
+                let uri = params.text("uri")?;
                 if method == Method::Subscribe {
-                    origin.require(&registry.scopes_of(params.text("uri")?))?;
-                    listener.want(change)?
+                    origin.require(&registry.scopes_of(uri))?;
+                    listener.want(Change::Resource(uri.into()))?
                 } else {
-                    listener.forget(&change)
+                    listener.unsubscribe(uri, &registry)
                 }
             }
             Method::SetLevel => self.session.set_level(params.text("level")?.parse()?),

@@ -17,14 +17,27 @@ use crate::{
 };
 
 /// What a server, its handles and its connections share.
-#[derive(Default)]
 pub(crate) struct Hub {
     pub shared: Arc<Shared>,
-    pub registry: RwLock<Registry>,
+    pub registry: Arc<RwLock<Registry>>,
     pub audience: Audience,
     #[cfg(feature = "tasks")]
     pub(super) relay: super::relay::Relay,
     pub shutdown: Flag,
+}
+
+impl Default for Hub {
+    fn default() -> Self {
+        let audience = Audience::default();
+        Self {
+            shared: Arc::default(),
+            registry: audience.registry.clone(),
+            audience,
+            #[cfg(feature = "tasks")]
+            relay: super::relay::Relay::default(),
+            shutdown: Flag::default(),
+        }
+    }
 }
 
 /// Changes a running server and notifies its clients. It is cheap to clone, and works from any thread.
@@ -118,7 +131,8 @@ impl ServerHandle {
         removed.inspect(|_| self.0.announce(Change::List(list.kind()))).is_some()
     }
 
-    /// Tells the clients that have subscribed to this URI that its contents have changed.
+    /// Tells the clients that have subscribed to this URI that its contents have changed. Each
+    /// hears of it in the spelling with which it subscribed.
     pub fn resource_updated(&self, uri: impl Into<String>) {
         self.0.announce(Change::Resource(uri.into()));
     }

@@ -1,12 +1,13 @@
 //! The handlers that a server offers now, by name and in the order of their arrival.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use crate::call::Shared;
-use crate::handler::Definition;
+use crate::handler::uri::{self, Likeness};
+use crate::handler::{Candidate, Definition};
 use crate::model::Kind;
 use crate::wire::List;
 use crate::{Error, json};
@@ -16,6 +17,8 @@ pub(crate) struct Registry {
     shelves: [Shelf; 4],
     declared: [bool; Kind::ALL.len()],
     last_position: u64,
+    /// The fingerprint and the position of each fixed URI.
+    fixed_uris: BTreeSet<(u64, u64)>,
 }
 
 #[derive(Default)]
@@ -71,6 +74,9 @@ impl Registry {
         self.last_position += 1;
         shelf.by_key.insert(definition.key().into(), (self.last_position, definition.clone()));
         shelf.in_order.insert(self.last_position, definition.clone());
+        if definition.list() == List::Resources {
+            self.fixed_uris.insert((uri::fingerprint(definition.key()), self.last_position));
+        }
         self.declare(definition.kind);
         Ok(())
     }
@@ -78,6 +84,7 @@ impl Registry {
     pub fn remove(&mut self, list: List, key: &str) -> Option<Arc<Definition>> {
         let shelf = &mut self.shelves[list as usize];
         let (position, _) = shelf.by_key.remove(key)?;
+        self.fixed_uris.remove(&(uri::fingerprint(key), position));
         shelf.in_order.remove(&position)
     }
 
@@ -113,18 +120,50 @@ impl Registry {
         self.resource(uri).map(|(definition, _)| definition.scopes.clone()).unwrap_or_default()
     }
 
-    /// The resource at a URI, and the values of its template's variables. A fixed URI comes before
-    /// any template, and an earlier template before a later one.
+    /// The resource at a URI, and the values of its template's variables.
     pub fn resource(&self, uri: &str) -> Result<(Arc<Definition>, Value), Error> {
-        if let Some(fixed) = self.get(List::Resources, uri) {
-            return Ok((fixed.clone(), json!({})));
+        let Some(definition) = self.closest(uri) else {
+            return Err(Error::not_found(format!("no resource at {}", json::excerpt(uri)))
+                .with_data(json!({ "uri": uri })));
+        };
+        Ok((definition.clone(), definition.match_uri(uri).unwrap_or_else(|| Ok(json!({})))?))
+    }
+
+    /// Whether reading either URI would be the same call or, if neither can be read, whether they
+    /// are equivalent.
+    pub fn is_same_resource(&self, one: &str, other: &str) -> bool {
+        match (self.resource(one), self.resource(other)) {
+            (Ok(one), Ok(other)) => Arc::ptr_eq(&one.0, &other.0) && one.1 == other.1,
+            (Err(_), Err(_)) => {
+                uri::normal(one, Likeness::Equivalent) == uri::normal(other, Likeness::Equivalent)
+            }
+            _ => false,
         }
-        let matched = self.listed(List::Templates, 0).find_map(|(_, template)| {
-            Some(template.match_uri(uri)?.map(|variables| (template.clone(), variables)))
-        });
-        matched.unwrap_or_else(|| {
-            Err(Error::not_found(format!("no resource at {}", json::excerpt(uri)))
-                .with_data(json!({ "uri": uri })))
-        })
+    }
+
+    /// A fixed URI comes before a template, and a closer spelling before a looser one.
+    fn closest(&self, uri: &str) -> Option<&Arc<Definition>> {
+        if let Some(fixed) = self.get(List::Resources, uri) {
+            return Some(fixed);
+        }
+        let candidate = Candidate::new(uri)?;
+        let template = |likeness| {
+            self.listed(List::Templates, 0).map(|(_, definition)| definition).find(|definition| {
+                definition.template.as_ref().is_some_and(|own| own.fits(&candidate, likeness))
+            })
+        };
+        let fingerprint = uri::fingerprint(uri);
+        let fixed = |likeness| {
+            let shelf = &self.shelves[List::Resources as usize];
+            self.fixed_uris
+                .range((fingerprint, 0)..=(fingerprint, u64::MAX))
+                .filter_map(|(_, position)| shelf.in_order.get(position))
+                .find(|fixed| uri::normal(fixed.key(), likeness) == uri::normal(uri, likeness))
+        };
+        fixed(Likeness::Equivalent)
+            .or_else(|| template(Likeness::Exact))
+            .or_else(|| template(Likeness::Equivalent))
+            .or_else(|| fixed(Likeness::AnyHostCase))
+            .or_else(|| template(Likeness::AnyHostCase))
     }
 }

@@ -1,0 +1,7 @@
+/// Read a file.
+#[mcp::prompt]
+pub async fn read(#[arg(raw)] path: String) -> String {
+    path
+}
+
+fn main() {}

@@ -1,0 +1,22 @@
+macro_rules! counter {
+    ($name:ident) => {
+        /// Count.
+        #[mcp::tool]
+        pub fn $name() -> Option<Self> {
+            None
+        }
+    };
+}
+
+pub struct Library;
+
+#[mcp::service]
+impl Library {
+    counter!(books);
+
+    /// Open the library.
+    #[mcp::tool]
+    pub fn open(&self) {}
+}
+
+fn main() {}
