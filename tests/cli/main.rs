@@ -3,6 +3,7 @@
 mod arguments;
 mod calls;
 mod check;
+mod common_types;
 mod downloads;
 #[path = "../support/executables.rs"]
 mod executables;
