@@ -68,6 +68,8 @@ pub use client::Elicitation;
 #[cfg(all(feature = "client", feature = "tasks"))]
 pub use client::Started;
 pub use error::{Error, ErrorKind};
+#[doc(hidden)]
+pub use handler::OneServiceBlockPerTypeSoMergeThem;
 pub use handler::{Completion, Outcome, Prompt, Resource, Service, Tool};
 pub use jsonrpc::RequestId;
 pub use mcp_runtime_macros::{Notification, prompt, resource, service, tool};
