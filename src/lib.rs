@@ -9,6 +9,9 @@ mod readme {}
 #[doc = include_str!("../docs/tools.md")]
 mod tools {}
 
+#[doc = include_str!("../docs/arguments.md")]
+mod arguments {}
+
 #[doc = include_str!("../docs/progress-and-logs.md")]
 mod progress_and_logs {}
 

@@ -43,7 +43,7 @@ libfuzzer_sys::fuzz_target!(|input: &str| -> Corpus {
             }
             Err(refusal) => {
                 // JSON Schema allows unknown keys and any depth; a call may not.
-                let is_ours = refusal.contains("unknown key") || refusal.contains("too deeply");
+                let is_ours = refusal.contains("unknown key") || refusal.contains("limit allows");
                 assert!(!was_valid || is_ours, "valid, yet refused: {refusal}");
             }
         }

@@ -54,7 +54,7 @@ use model::Kind;
 /// | `min_len`, `max_len` | Bounds on the characters of a string or the items of a list. |
 /// | `pattern = ".."` | A regular expression that a string must contain a match of. |
 /// | `rename = ".."`, `description = ".."` | Replace the parameter's name and doc comment. |
-/// | `flatten` | The fields of a struct, or the entries of a map, become arguments. |
+/// | `flatten` | The fields of a struct or a tagged enum, or the entries of a map, become arguments. |
 /// | `header`, `header = "Name"` | HTTP clients repeat the value in an `Mcp-Param-Name` header. |
 ///
 /// | return type | result |

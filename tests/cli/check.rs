@@ -1,16 +1,18 @@
 //! What `check` reports.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::process::{fixture, program, run};
 
 #[tokio::test]
 async fn what_the_macros_generate_passes() {
-    for mut command in
-        [fixture(&["check"]), program("documents", &["check"]), program("downloads", &["check"])]
-    {
+    for mut command in [program("documents", &["check"]), program("downloads", &["check"])] {
         assert!(run(&mut command).await.success().ends_with("Problems: 0.\n"));
     }
+    // Nothing can give a type to a `serde_json::Value`.
+    let report = run(&mut fixture(&["check"])).await.stdout;
+    assert!(report.starts_with("echo: inputSchema.properties.anything: "), "{report}");
+    assert!(report.ends_with("Problems: 1.\n"), "{report}");
 }
 
 #[tokio::test]
@@ -35,6 +37,13 @@ async fn each_awkward_tool_gets_its_one_finding() {
         ("constant", "inputSchema.properties.x.oneOf[0]", "`const`"),
         ("tuple", "inputSchema.properties.x", "tuple"),
         ("itemless", "inputSchema.properties.x", "without `items`"),
+        ("echo", "inputSchema.properties.anything", "names no type"),
+        ("untyped", "inputSchema.properties.x", "names no type"),
+        ("bracketed", "inputSchema.properties.a[b]", "an argument's name"),
+        ("mixed", "inputSchema.properties.x", "mixed tuple"),
+        ("flagged", "inputSchema.properties.x", "JavaScript"),
+        ("posix", "inputSchema.properties.x", "JavaScript"),
+        ("dated", "inputSchema", "draft-04"),
     ];
     for (tool, at, problem) in expected {
         let finding = findings.iter().find(|finding| finding["tool"] == tool).expect(tool);
@@ -51,4 +60,30 @@ async fn a_name_that_model_apis_refuse_is_reported_and_still_served() {
     assert!(ran.stdout.contains("oneOf[0] and 1 more: "), "{ran:?}");
     let ran = run(fixture(&["call", "fs.read", "y=1"]).env("FIXTURE", "awkward")).await;
     assert_eq!(ran.success(), "{\"y\":\"1\"}\n");
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_strangers_schema_past_a_limit_is_a_finding() {
+    let to = |index| json!({"$ref": format!("#/$defs/{index}")});
+    let mut links: serde_json::Map<_, _> =
+        (0..20_000).map(|n| (n.to_string(), to(n + 1))).collect();
+    links.insert("20000".into(), json!({"type": "integer"}));
+    let schema = json!({"type": "object", "properties": {"x": to(0)}, "$defs": links});
+    let hello = json!({"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}});
+    let list = json!({"tools": [{"name": "long", "description": "Long.", "inputSchema": schema}]});
+    let folder = tempfile::tempdir().unwrap();
+    for (name, result) in [("hello", hello), ("list", list)] {
+        std::fs::write(folder.path().join(name), result.to_string()).unwrap();
+    }
+    // Our own server would refuse to serve it, so a shell stands in for the stranger.
+    let stranger = r#"while read -r line; do
+        case $line in *tools/list*) file=list;; *) file=hello;; esac
+        id=${line#*\"id\":}
+        printf '{"jsonrpc":"2.0","id":%s,"result":%s}\n' "${id%%,*}" "$(cat $file)"
+    done"#;
+    let ran =
+        run(program("mcp", &["check", "--", "sh", "-c", stranger]).current_dir(&folder)).await;
+    assert_eq!(ran.code, Some(1), "{ran:?}");
+    assert!(ran.stdout.contains("long: inputSchema: a chain of `$ref`"), "{ran:?}");
 }

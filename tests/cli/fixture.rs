@@ -163,24 +163,38 @@ fn awkward() -> Vec<Tool> {
         |schema| json!({"type": "object", "properties": {"x": schema, "y": {"type": "string"}}});
     let mut referring = taking(json!({"$ref": "#/$defs/Count"}));
     referring["$defs"] = json!({"Count": {"type": "integer"}});
-    let mut drafted = taking(json!({}));
+    let plain = || json!({"type": "string"});
+    let mixed = json!({"anyOf": [plain(), {"type": "integer"}]});
+    let mut drafted = taking(plain());
     drafted["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();
     vec![
-        tool("fs.read", taking(json!({}))),
-        tool(&"n".repeat(70), taking(json!({}))),
-        tool(&"n".repeat(64), taking(json!({"type": "object", "properties": {"const": {}}}))),
+        tool("fs.read", taking(plain())),
+        tool(&"n".repeat(70), taking(plain())),
+        tool(&"n".repeat(64), taking(json!({"type": "object", "properties": {"const": plain()}}))),
         tool("bare", json!({"type": "object"})),
-        tool("combined", json!({"type": "object", "properties": {}, "anyOf": [{}]})),
+        tool(
+            "combined",
+            json!({"type": "object", "properties": {}, "anyOf": [{"required": ["a"]}]}),
+        ),
         tool("referring", referring),
         tool("drafted", drafted),
         tool("listed", taking(json!({"type": ["integer", "null"]}))),
         tool("nullable", taking(json!({"anyOf": [{"type": "boolean"}, {"type": "null"}]}))),
-        tool("defaulted", taking(json!({"default": null}))),
+        tool("defaulted", taking(json!({"type": "string", "default": null}))),
         tool("formatted", taking(json!({"type": "integer", "format": "uint32"}))),
         tool("boolean", taking(json!({"type": "array", "items": true}))),
         tool("constant", taking(json!({"oneOf": [{"const": 1}, {"const": 2}]}))),
-        tool("tuple", taking(json!({"type": "array", "prefixItems": [{}]}))),
+        tool("tuple", taking(json!({"type": "array", "prefixItems": [plain()]}))),
         tool("itemless", taking(json!({"type": "array"}))),
+        tool("untyped", taking(json!({"description": "Anything."}))),
+        tool("bracketed", json!({"type": "object", "properties": {"a[b]": plain()}})),
+        tool(
+            "mixed",
+            taking(json!({"type": "array", "items": mixed, "minItems": 2, "maxItems": 2})),
+        ),
+        tool("flagged", taking(json!({"type": "string", "pattern": r"(?i)^[a-z]+\z"}))),
+        tool("posix", taking(json!({"type": "string", "pattern": "[[:alpha:]]"}))),
+        tool("dated", taking(json!({"type": "number", "minimum": 0, "exclusiveMinimum": true}))),
     ]
 }
 

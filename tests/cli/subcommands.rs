@@ -10,7 +10,7 @@ async fn list_shows_everything_with_its_arguments() {
     for part in [
         "fixture 1.2.3, protocol 2026-07-28\n",
         "\n  echo  Return the arguments.\n      text=<string>  Any text.\n",
-        "      [count=<integer>, default 1]\n",
+        "      [count=<integer>]  (0 to 9; default 1)\n",
         "      [ids=<list of integer>]\n",
         "      [speed=<slow | fast>]\n",
         "\nPrompts:\n  greet  Greet someone.\n      name=<string>\n",

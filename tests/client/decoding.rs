@@ -138,3 +138,21 @@ async fn oversized_result_finds_its_call_by_an_id_that_comes_last() {
         assert_mentions(&call.await.unwrap().unwrap_err().to_string(), &["max_message_size"]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn half_a_surrogate_pair_costs_neither_a_result_nor_a_list() {
+    for revision in ERAS {
+        let (client, mut mock) = Mock::connect(Client::builder(), revision).await;
+        let mut answer = async |method, result| {
+            let request = mock.expect(method).await;
+            let line = mock.response(&request, result).to_string().replace("@@", r"\ud83d");
+            mock.send_raw(&format!("{line}\n")).await;
+        };
+        let (output, ()) = tokio::join!(client.call("t", ()), answer("tools/call", text("cut @@")));
+        assert_eq!(output.unwrap().text(), "cut \u{fffd}");
+        let tool = json!({"name": "t", "description": "@@ cut", "inputSchema": {"type": "object"}});
+        let (tools, ()) =
+            tokio::join!(client.list_tools(), answer("tools/list", json!({"tools": [tool]})));
+        assert_eq!(tools.unwrap()[0].description(), Some("\u{fffd} cut"));
+    }
+}

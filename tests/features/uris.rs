@@ -243,6 +243,7 @@ async fn a_query_gives_any_of_its_variables_in_any_order() {
         ("db://t", "t 10 None"),
         ("db://t?", "t 10 None"),
         ("db://t?limit=3", "t 3 None"),
+        ("db://t?limit=&after=", "t 10 Some(\"\")"),
         ("db://t?after=a/b+c%26d=e?", "t 10 Some(\"a/b+c&d=e?\")"),
         ("db://t?after=x&%6Cimit=3&", "t 3 Some(\"x\")"),
         ("DB://t?limit=3&after=é", "t 3 Some(\"é\")"),
@@ -264,5 +265,20 @@ async fn a_mistaken_query_is_explained() {
         ("db://t?limit=many", ["limit", "many"]),
     ] {
         assert_mentions(&refusal(&mut peer, uri).await, &words);
+    }
+}
+
+#[tokio::test]
+async fn a_wrapper_sees_the_uri_as_the_resource_spells_it() {
+    let guarded = server()
+        .resources(mcp::resources![home, cream])
+        .around(|call, _| async move { mcp::bail!("not {}", call.uri().unwrap_or_default()) });
+    let mut peer = Peer::connect(guarded, MODERN).await;
+    for (uri, seen) in [
+        ("wiki://home/x", "Wiki://Home/x"),
+        ("MENU://dishes/cr%C3%A8me/a", "menu://dishes/crème/a"),
+    ] {
+        let refused = peer.request("resources/read", json!({"uri": uri})).await;
+        assert_eq!(refused.error()["message"], format!("not {seen}"));
     }
 }

@@ -4,6 +4,7 @@
 mod support;
 
 mod interleavings;
+mod like_serde;
 mod script;
 #[cfg(target_os = "linux")]
 mod soak;

@@ -171,3 +171,49 @@ async fn required_fields_come_first_as_declared() {
         assert!(places.is_sorted(), "{line}");
     }
 }
+
+#[tokio::test]
+async fn an_answer_keeps_its_meaning_as_arguments_do() {
+    #[derive(Debug, Deserialize, JsonSchema)]
+    #[expect(dead_code, reason = "read through Debug")]
+    struct Visit {
+        #[serde(alias = "people")]
+        guests: Option<u8>,
+        gift: Option<Extra>,
+        host: Option<std::net::IpAddr>,
+        note: Option<String>,
+    }
+    for revision in ERAS {
+        let answer = async |content| {
+            let mut client = Client::connect(asking_for::<Visit>(), revision).await;
+            client.run_answering(accept(content)).await
+        };
+        assert_eq!(
+            answer(json!({"guests": "", "gift": "", "host": "", "note": ""})).await.text(),
+            r#"Accepted(Visit { guests: None, gift: None, host: None, note: Some("") })"#
+        );
+        assert_mentions(&answer(json!({"people": "2"})).await.text(), &["guests: Some(2)"]);
+        let refused = answer(json!({"host": "oops"})).await;
+        assert_mentions(&refused.error().to_string(), &["host: expected", "192.0.2.1", "oops"]);
+    }
+}
+
+#[tokio::test]
+async fn a_supplied_form_drops_blanks_and_is_held_to_the_limits_of_a_schema() {
+    let asking = |schema: serde_json::Value| {
+        serving(move |ctx| {
+            let schema = schema.clone();
+            async move { Ok(format!("{:?}", ctx.elicit_schema("form", "Fill", schema).await?)) }
+        })
+    };
+    let fields = json!({"n": {"type": "number"}, "on": {"type": "string", "format": "date"}});
+    let mut client =
+        Client::connect(asking(json!({"type": "object", "properties": fields})), MODERN).await;
+    let answered = client.run_answering(accept(json!({"n": "", "on": ""}))).await;
+    assert_eq!(answered.text(), "Accepted(Object {})");
+
+    let fields = json!({"code": {"type": "string", "pattern": "(a{999}){999}"}});
+    let mut client =
+        Client::connect(asking(json!({"type": "object", "properties": fields})), MODERN).await;
+    assert_mentions(&client.run_answering(accept(json!({}))).await.failure(), &["limit"]);
+}

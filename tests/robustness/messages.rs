@@ -78,7 +78,7 @@ pub fn malformed() -> Vec<Case> {
         ("[".repeat(10_000).into(), &["-32700"]),
         (spoiled(&call(7, "echo", json!({"text": "~"}))), &[r#""id":7"#, "-32700", "UTF-8"]),
         (spoiled("~~~"), &["-32700", "UTF-8"]),
-        (call(7, "echo", r#"{"text":"\ud800"}"#).into(), &[r#""id":7"#, "-32700"]),
+        (call(7, "echo", r#"{"text":"\ud8zz"}"#).into(), &[r#""id":7"#, "-32700"]),
         (good_call()[..60].into(), &["-32700"]),
         (vec![0; 1000], &["-32700"]),
     ]

@@ -5,18 +5,23 @@ mod executables;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod aliases;
 mod arguments;
 mod cancellation;
 mod enforcement;
 mod fixtures;
+mod flattened;
 mod framing;
 mod injection;
 mod limits;
 mod logs;
+mod meaning;
 mod process;
 mod progress;
+mod refusals;
 mod returns;
 mod revisions;
+mod schema_input;
 mod schemas;
 mod shutdown;
 mod tour;

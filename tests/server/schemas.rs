@@ -149,7 +149,7 @@ async fn optional_inputs_are_their_plain_type_without_a_null_default() {
         "tags": {"type": "array", "items": {"type": "string"}},
         "mode": {"type": "string", "enum": ["On", "Off"]},
         "note": {"type": "string"},
-        "limit": {"type": "integer", "default": 25},
+        "limit": {"type": "integer", "default": 25, "description": "(default 25)"},
     });
     assert_eq!(
         input_of(mcp::tools![find]).await,
@@ -167,7 +167,8 @@ async fn numeric_formats_go_and_bounds_stay() {
     let properties = input_of(mcp::tools![count]).await["properties"].take();
     assert_eq!(properties["n"], json!({"type": "integer", "minimum": 0}));
     assert_eq!(properties["len"], json!({"type": "integer", "minimum": 0}));
-    assert_eq!(properties["small"], json!({"type": "integer", "minimum": 1, "maximum": 9}));
+    let small = json!({"type": "integer", "minimum": 1, "maximum": 9, "description": "(1 to 9)"});
+    assert_eq!(properties["small"], small);
 }
 
 #[tokio::test]
@@ -193,16 +194,35 @@ async fn no_arguments_is_an_object_with_empty_properties() {
 }
 
 #[tokio::test]
-async fn flattened_enum_is_a_clear_error_at_start_up() {
-    /// Paint.
-    #[mcp::tool]
-    async fn paint(#[arg(flatten)] shape: Shape) -> Shape {
-        shape
+async fn descriptions_repeat_what_some_hosts_strip() {
+    #[derive(Deserialize, JsonSchema)]
+    #[expect(dead_code, reason = "only its schema is read")]
+    struct Paging {
+        /// Rows on a page.
+        #[schemars(range(min = 5))]
+        size: u32,
+        #[serde(default)]
+        reversed: bool,
+        page: u8,
     }
-    let serving = server(mcp::tools![paint]).serve_io(tokio::io::empty(), tokio::io::sink());
-    let error = serving.await.unwrap_err();
-    assert_eq!(error.kind(), mcp::ErrorKind::Setup);
-    assert_mentions(&error.to_string(), &["paint", "shape", "flatten"]);
+    /// Find.
+    #[mcp::tool]
+    async fn find(
+        /// How many.
+        #[arg(default = 3, min = 1, max = 100)]
+        count: u32,
+        #[arg(pattern = "^[a-z]+$", max_len = 8)] slug: &str,
+        paging: Paging,
+    ) -> String {
+        format!("{count}{slug}{}", paging.size)
+    }
+    let properties = input_of(mcp::tools![find]).await["properties"].take();
+    assert_eq!(properties["count"]["description"], "How many. (1 to 100; default 3)");
+    assert_eq!(properties["slug"]["description"], "(at most 8 characters; matches `^[a-z]+$`)");
+    let paging = &properties["paging"]["properties"];
+    assert_eq!(paging["size"]["description"], "Rows on a page. (at least 5)");
+    assert_eq!(paging["reversed"]["description"], "(default false)");
+    assert_eq!(paging["page"].get("description"), None);
 }
 
 #[tokio::test]
@@ -359,11 +379,11 @@ async fn docs_title_and_hints_describe_the_tool() {
     let hints = ["destructiveHint", "idempotentHint", "openWorldHint", "readOnlyHint"];
     assert_eq!(hints.map(|hint| tool["annotations"][hint].clone()), [true, true, false, false]);
     let disk = json!({
-        "type": "string", "description": "Which one.",
+        "type": "string", "description": "Which one. (exactly 3 characters; matches `^sd[a-z]$`)",
         "pattern": "^sd[a-z]$", "minLength": 3, "maxLength": 3,
     });
     let passes = json!({
-        "type": "array", "description": "Patterns to write.",
+        "type": "array", "description": "Patterns to write. (at most 2 items)",
         "items": {"type": "boolean"}, "maxItems": 2,
     });
     assert_eq!(tool["inputSchema"]["properties"], json!({"diskName": disk, "passes": passes}));

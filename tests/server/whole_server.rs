@@ -52,7 +52,7 @@ async fn whole_server_reports_logs_and_returns_at_every_revision() {
         let directory =
             json!({"type": "string", "description": "Directory that holds the documents."});
         let limit = json!({
-            "type": "integer", "description": "Most files to read.",
+            "type": "integer", "description": "Most files to read. (1 to 1000; default 100)",
             "default": 100, "minimum": 1, "maximum": 1000,
         });
         let properties = json!({"directory": directory, "limit": limit});

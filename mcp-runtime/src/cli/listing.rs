@@ -72,7 +72,12 @@ impl fmt::Display for Listing {
             let root = tool.input_schema();
             fields(root).into_iter().try_for_each(|(name, schema, is_required)| {
                 let mut usage = format!("{name}=<{}>", Shape::of(schema, root).describe());
-                if let Some(default) = schema.get("default") {
+                let is_told = |default: &&Value| {
+                    schema["description"]
+                        .as_str()
+                        .is_some_and(|text| text.ends_with(&format!("default {default})")))
+                };
+                if let Some(default) = schema.get("default").filter(|default| !is_told(default)) {
                     usage += &format!(", default {default}");
                 }
                 argument(f, &usage, is_required, schema)

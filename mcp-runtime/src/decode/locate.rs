@@ -47,6 +47,10 @@ impl Step {
     }
 }
 
+fn spoil(_: &Value) -> Fed<'_> {
+    [Some(&POISON), None]
+}
+
 struct Search<'a> {
     root: &'a Value,
     shows: Shows<'a>,
@@ -68,15 +72,27 @@ impl<'a> Search<'a> {
             Value::Object(members) => members.values().collect(),
             _ => return None,
         };
-        let index = self.bisect(&inner, 0..inner.len())?;
+        let mut index = self.bisect(&inner, 0..inner.len())?;
+        // Content that comes before its tag is read when the tag is, which then looks guilty.
+        if value.is_object() && self.is_variant_name(inner[index]) {
+            let mut is_read = |at: &usize| self.changes(&[inner[*at]], spoil) == Some(true);
+            index = (0..index).rfind(&mut is_read).unwrap_or(index);
+        }
         let key = value.as_object().and_then(|members| members.keys().nth(index));
         Some((key.map_or(Step::Index(index), |key| Step::Key(key.clone())), inner[index]))
+    }
+
+    fn is_variant_name(&self, suspect: &Value) -> bool {
+        static NO_NAME: Value = Value::String(String::new());
+        let heard = self
+            .read(&|value| [Some(if ptr::eq(value, suspect) { &NO_NAME } else { value }), None]);
+        heard.has_unknown_variant && !self.original.has_unknown_variant
     }
 
     /// Looks from the end, because the reading stops at the culprit.
     fn bisect(&mut self, all: &[&'a Value], range: Range<usize>) -> Option<usize> {
         let suspects = &all[range.clone()];
-        if suspects.is_empty() || !self.changes(suspects, |_| [Some(&POISON), None])? {
+        if suspects.is_empty() || !self.changes(suspects, spoil)? {
             return None;
         }
         if range.len() == 1 {

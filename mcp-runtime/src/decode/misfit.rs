@@ -69,6 +69,7 @@ pub(crate) struct Hearing {
     /// How many values had the right JSON type and were refused all the same.
     pub(super) complaints: usize,
     pub(super) last_complaint: Option<String>,
+    pub(super) has_unknown_variant: bool,
 }
 
 thread_local! {
@@ -106,6 +107,11 @@ impl de::Error for Misfit {
         let reason = format_args!("invalid value: {came}, expected {expected}");
         // Bytes are what an experiment feeds in place of a value, so they are no complaint.
         if matches!(came, Unexpected::Bytes(_)) { Self::new(reason) } else { Self::custom(reason) }
+    }
+
+    fn unknown_variant(came: &str, expected: &'static [&'static str]) -> Self {
+        note(|hearing| hearing.has_unknown_variant = true);
+        Self::new(<de::value::Error as de::Error>::unknown_variant(came, expected))
     }
 
     fn missing_field(field: &'static str) -> Self {

@@ -3,17 +3,37 @@
 use std::any::Any;
 use std::fmt;
 
+use serde::de::{DeserializeOwned, Error as _};
 use serde_json::Value;
 
 use super::{Definition, Outcome};
 use crate::Error;
 use crate::call::Context;
 use crate::decode::{Misfit, Reader};
+use crate::json;
 use crate::model::Kind;
 use crate::schema::{Findings, Input, Policy, list_problems};
 
 /// How many unknown keys one handler reports, since a peer can invent them without end.
 const MOST_REPORTED: usize = 64;
+
+/// An argument with more values than this is not copied.
+const MOST_COPIED: usize = 10_000;
+
+/// The JSON of one parameter.
+pub(crate) enum Json<'a> {
+    Lent(Reader<'a>),
+    Owned(Value),
+}
+
+impl Json<'_> {
+    pub fn read<T: DeserializeOwned>(self) -> Result<T, Misfit> {
+        match self {
+            Self::Lent(reader) => T::deserialize(reader),
+            Self::Owned(value) => T::deserialize(value).map_err(Misfit::custom),
+        }
+    }
+}
 
 impl Definition {
     /// Repairs the arguments of a call in place, or says everything that is wrong with them.
@@ -105,11 +125,23 @@ impl<'a> Arguments<'a> {
     }
 
     /// Hands the JSON of a parameter to `read`, and notes a failure for the refusal.
+    ///
+    /// A very large value is given away, so that it is freed as it is read and is never in memory
+    /// twice. Only its text is kept, to explain a failure.
     pub(crate) fn decode(
         &mut self,
         parameter: usize,
-        read: &mut dyn FnMut(Reader<'_>) -> Result<(), Misfit>,
+        read: &mut dyn FnMut(Json<'_>) -> Result<(), Misfit>,
     ) {
+        let named = self.input().name_of(parameter).and_then(|name| self.members.get_mut(name));
+        if let Some(value) = named.filter(|value| json::count(value) > MOST_COPIED) {
+            let text = value.to_string();
+            if read(Json::Owned(value.take())).is_ok() {
+                return;
+            }
+            *value = json::parse(&text).unwrap_or_default();
+        }
+        let read = &mut |reader: Reader<'_>| read(Json::Lent(reader));
         self.input().read(parameter, &self.members, read, &mut self.findings);
     }
 

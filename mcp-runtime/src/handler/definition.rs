@@ -204,6 +204,14 @@ impl Definition {
         self.template.as_ref()?.read(uri)
     }
 
+    /// A URI of this resource as its author spells it. Tools and prompts have none.
+    pub(crate) fn own_spelling(&self, uri: &str) -> Option<String> {
+        match &self.template {
+            Some(template) => template.respell(uri),
+            None => self.text("uri").map(str::to_owned),
+        }
+    }
+
     /// Starts the handler on arguments that [`Self::check`] has passed.
     pub(crate) fn start(&self, arguments: Value, ctx: Context) -> Work<Outcome> {
         let mut arguments = Arguments::new(self, arguments, ctx);

@@ -1,7 +1,7 @@
 //! Reads the variables of a URI template out of a URI.
 
 use percent_encoding::percent_decode_str;
-use regex_lite::Regex;
+use regex_lite::{Captures, Regex};
 use serde_json::Value;
 
 use super::pattern;
@@ -10,6 +10,8 @@ use crate::Error;
 use crate::json::{self, Object};
 
 pub(crate) struct Template {
+    /// Its text without a final `{?a,b}` or `{&a,b}`.
+    head: String,
     /// One for each [`Likeness`].
     patterns: Vec<Regex>,
     /// Those that are found by their place, in order.
@@ -65,6 +67,7 @@ impl Template {
         let placed = head.split(['{', '}']).skip(1).step_by(2);
         let literal_query = head.split_once('?').map_or("", |(_, query)| query);
         Ok(Self {
+            head: head.into(),
             patterns: patterns.collect::<Result<_, _>>()?,
             placed: placed
                 .map(|name| variable(name.trim_start_matches('+'), name.starts_with('+')))
@@ -78,12 +81,30 @@ impl Template {
         self.patterns[likeness as usize].is_match(uri.text(likeness))
     }
 
+    fn captures<'c>(&self, uri: &'c Candidate<'_>) -> Option<Captures<'c>> {
+        let captures = |likeness| self.patterns[likeness as usize].captures(uri.text(likeness));
+        Likeness::CLOSEST_FIRST.into_iter().find_map(captures)
+    }
+
+    /// A URI that fits, with the template's own spelling of all but the variables.
+    pub fn respell(&self, uri: &str) -> Option<String> {
+        let candidate = Candidate::new(uri)?;
+        let captures = self.captures(&candidate)?;
+        let mut texts = captures.iter().skip(1).flatten().map(|text| text.as_str());
+        let mut spelt = String::new();
+        for (index, piece) in self.head.split(['{', '}']).enumerate() {
+            spelt += if index % 2 == 0 { piece } else { texts.next()? };
+        }
+        if let Some(query) = texts.next() {
+            spelt.extend([if self.head.contains('?') { "&" } else { "?" }, query]);
+        }
+        Some(spelt)
+    }
+
     /// The variables of the closest fit as an object of strings, or `None` if there is no fit.
     pub fn read(&self, uri: &str) -> Option<Result<Value, Error>> {
         let candidate = Candidate::new(uri)?;
-        let captures = Likeness::CLOSEST_FIRST.into_iter().find_map(|likeness| {
-            self.patterns[likeness as usize].captures(candidate.text(likeness))
-        })?;
+        let captures = self.captures(&candidate)?;
         let texts = captures.iter().skip(1).flatten().map(|text| text.as_str());
         Some(self.decode(texts).map(Value::Object).map_err(|(name, flaw)| {
             let (name, uri) = (json::excerpt(&name), json::excerpt(uri));

@@ -47,13 +47,15 @@ type Marker<T> = PhantomData<fn() -> T>;
 pub struct Probe<T>(Second<T>);
 
 /// The choice where no `impl` of [`Probe`] fits.
-pub struct Second<T>(Last<T>);
+pub struct Second<T>(Third<T>);
+
+pub struct Third<T>(Last<T>);
 
 /// The choice that fits every type.
 pub struct Last<T>(Marker<T>);
 
 pub fn probe<T>() -> Probe<T> {
-    Probe(Second(Last(PhantomData)))
+    Probe(Second(Third(Last(PhantomData))))
 }
 
 impl<T> Deref for Probe<T> {
@@ -65,6 +67,14 @@ impl<T> Deref for Probe<T> {
 }
 
 impl<T> Deref for Second<T> {
+    type Target = Third<T>;
+
+    fn deref(&self) -> &Third<T> {
+        &self.0
+    }
+}
+
+impl<T> Deref for Third<T> {
     type Target = Last<T>;
 
     fn deref(&self) -> &Last<T> {

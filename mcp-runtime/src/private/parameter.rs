@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use super::default::Fallback;
-use super::{Last, Marker, Probe, Second};
+use super::{Last, Marker, Probe, Second, Third};
 use crate::call::{Context, State};
 use crate::decode;
 use crate::handler::Arguments;
@@ -30,6 +30,12 @@ pub struct Lent;
 /// The function receives a reference into the stored box, if there is one.
 pub struct MaybeLent;
 
+/// The function would receive a `State` that threads cannot share, which does not compile.
+pub struct Refused;
+
+/// Stands for such a `State`. It is `Send`, so that the mistake is one error.
+pub struct Unshared<T>(std::convert::Infallible, Marker<T>);
+
 /// What a parameter is stored as during a call, how it is passed, and its role.
 pub struct Class<S, P, R>(Marker<(S, P, R)>);
 
@@ -46,12 +52,14 @@ macro_rules! classes {
 classes! {
     impl[] Probe<Context> => Class<Context, Moved, Injected<Context>>;
     impl[] Probe<&Context> => Class<Context, Borrowed, Injected<Context>>;
-    impl[T] Probe<State<T>> => Class<State<T>, Moved, Injected<AnyState>>;
-    impl[T] Probe<&State<T>> => Class<State<T>, Borrowed, Injected<AnyState>>;
+    impl[T: Send + Sync] Probe<State<T>> => Class<State<T>, Moved, Injected<AnyState>>;
+    impl[T: Send + Sync] Probe<&State<T>> => Class<State<T>, Borrowed, Injected<AnyState>>;
     impl['a, T: ?Sized] Probe<&[&'a T]> => Class<Box<[&'a T]>, Lent, Unreadable>;
     impl['a, T: ?Sized] Probe<Vec<&'a T>> => Class<Vec<&'a T>, Moved, Unreadable>;
-    impl[T: ?Sized] Second<&T> => Class<Box<T>, Lent, Argument>;
-    impl[T: ?Sized] Second<Option<&T>> => Class<Option<Box<T>>, MaybeLent, Argument>;
+    impl[T] Second<State<T>> => Class<Unshared<T>, Refused, Injected<AnyState>>;
+    impl[T] Second<&State<T>> => Class<Unshared<T>, Refused, Injected<AnyState>>;
+    impl[T: ?Sized] Third<&T> => Class<Box<T>, Lent, Argument>;
+    impl[T: ?Sized] Third<Option<&T>> => Class<Option<Box<T>>, MaybeLent, Argument>;
     impl[T] Last<T> => Class<T, Moved, Argument>;
 }
 
@@ -87,7 +95,7 @@ impl<T, S: DeserializeOwned + JsonSchema + 'static> Parameter<S, Argument> for T
     const READ: Read<S> = |arguments, index| {
         let mut stored = None;
         if !arguments.move_text(index, &mut stored) {
-            arguments.decode(index, &mut |json| S::deserialize(json).map(|v| stored = Some(v)));
+            arguments.decode(index, &mut |json| json.read().map(|value| stored = Some(value)));
         }
         stored
     };
@@ -111,6 +119,21 @@ impl<T, V: Send + Sync + 'static> Parameter<State<V>, Injected<AnyState>> for T 
     const READ: Read<State<V>> =
         |arguments, _| arguments.ctx.state().map_err(|error| arguments.failure = Some(error)).ok();
 }
+
+impl<T, V: Shareable> Parameter<Unshared<V>, Injected<AnyState>> for T {
+    fn needs() -> Needs {
+        Needs::Nothing
+    }
+
+    const READ: Read<Unshared<V>> = |_, _| None;
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a `State`, because it is not `Send` and `Sync`",
+    label = "calls run on many threads at once, and all share this value",
+    note = "use `Mutex` or an atomic in place of `RefCell` or `Cell`, and `Arc` in place of `Rc`"
+)]
+pub trait Shareable {}
 
 /// One parameter of one function. It holds all that a call needs, so that the type's traits are
 /// asked for in one place and a missing one is one error.
@@ -137,6 +160,12 @@ pub struct Held<S, P>(S, Marker<P>);
 impl<S> Held<S, Moved> {
     pub fn pass(self) -> S {
         self.0
+    }
+}
+
+impl<T> Held<Unshared<T>, Refused> {
+    pub fn pass<Wanted>(self) -> Wanted {
+        match self.0.0 {}
     }
 }
 

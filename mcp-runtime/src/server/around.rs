@@ -17,7 +17,9 @@ pub(crate) type Wrapper = Arc<dyn Fn(Call, Next) -> Work<Outcome> + Send + Sync>
 pub struct Call {
     pub(super) definition: Arc<Definition>,
     pub(super) arguments: Value,
+    /// As the client sent it.
     pub(super) uri: String,
+    pub(super) own_uri: Option<String>,
     /// Why the arguments will be refused. Wrappers see such calls too, for audit and rate limits.
     pub(super) refusal: Option<String>,
     pub(super) ctx: Context,
@@ -34,9 +36,10 @@ impl Call {
         &self.definition.name
     }
 
-    /// The URI, if a resource is being read.
+    /// The URI, if a resource is being read. It is spelt as the resource declares it, so that a
+    /// client cannot slip past a comparison with `SECRET://` for `secret://`.
     pub fn uri(&self) -> Option<&str> {
-        Some(self.uri.as_str()).filter(|uri| !uri.is_empty())
+        self.own_uri.as_deref()
     }
 
     /// The arguments, or a template's variables, as the handler will get them: after repair.
@@ -67,7 +70,7 @@ impl Next {
             return wrapper(call, Self { engine: self.engine.clone(), depth: self.depth + 1 })
                 .await;
         }
-        let Call { definition, arguments, uri, refusal, ctx } = call;
+        let Call { definition, arguments, uri, refusal, ctx, .. } = call;
         match refusal {
             Some(text) => definition.refusal(text),
             None => Ok(definition.finish(definition.start(arguments, ctx).await?, &uri)),

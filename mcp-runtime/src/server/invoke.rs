@@ -111,6 +111,7 @@ impl Invocation {
                         definition: definition.clone(),
                         arguments,
                         uri: uri.clone(),
+                        own_uri: definition.own_spelling(uri),
                         refusal,
                         ctx,
                     })),
