@@ -89,13 +89,13 @@ impl Schema {
 
 /// Seals and opens `requestState`.
 #[cfg(feature = "elicit")]
-pub struct Seal(crate::call::questions::Seal);
+pub struct Seal(crate::call::input_requests::Seal);
 
 #[cfg(feature = "elicit")]
 impl Seal {
     /// The first key seals, and any opens.
     pub fn new(keys: &[[u8; 32]]) -> Self {
-        Self(crate::call::questions::Seal { keys: keys.into(), ..Default::default() })
+        Self(crate::call::input_requests::Seal { keys: keys.into(), ..Default::default() })
     }
 
     /// Seals an object for one caller and call.

@@ -86,7 +86,7 @@ pub use transport::http_client::TokenRequest;
 pub use {call::Caller, transport::http::Auth};
 #[cfg(feature = "elicit")]
 pub use {
-    call::questions::Memorable,
+    call::input_requests::Memorable,
     model::{Answer, Root, Sampled, Sampling},
 };
 #[cfg(feature = "client")]

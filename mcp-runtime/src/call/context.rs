@@ -9,7 +9,7 @@ use super::{
     Delivery, Direction, DropReason, Environment, Exchange, Limits, Session, State, Urgency,
 };
 use crate::json::Object;
-use crate::wire::{Handshake, Identity, LogFilter, Terms};
+use crate::wire::{Handshake, Identity, LogFilter, RequestMeta};
 use crate::{Error, Implementation, Notification, RequestId, Revision, jsonrpc, model};
 
 /// A handler's line to the client that called it: progress, logs, notifications and cancellation.
@@ -55,10 +55,12 @@ impl Context {
     pub fn detached() -> Self {
         let identity = Identity::new(Implementation::new("detached".into(), "0".into()));
         let env = Environment::new(Arc::default(), Limits::default(), identity);
-        let terms =
-            Terms { logs: LogFilter::Nothing, ..Handshake::anonymous(Revision::NEWEST).into() };
+        let meta = RequestMeta {
+            logs: LogFilter::Nothing,
+            ..Handshake::anonymous(Revision::NEWEST).into()
+        };
         let session = Session::new(Arc::new(env), false);
-        Self::new(Arc::new(Exchange::new(RequestId::number(0), terms, session, "detached".into())))
+        Self::new(Arc::new(Exchange::new(RequestId::number(0), meta, session, "detached".into())))
     }
 
     pub(super) fn narrowed(&self, change: impl FnOnce(&mut Scope)) -> Self {
@@ -107,23 +109,23 @@ impl Context {
 
     /// The revision of the protocol that the request uses.
     pub fn revision(&self) -> Revision {
-        self.exchange.terms.revision
+        self.exchange.meta.revision
     }
 
     /// The request's `_meta`, such as `traceparent`. The keys that carry the revision, the log
     /// level and the client's identity and capabilities are left out.
     pub fn meta(&self) -> &Map<String, Value> {
-        &self.exchange.terms.meta
+        &self.exchange.meta.rest
     }
 
     /// The name and version that the client gives itself.
     pub fn client_info(&self) -> Option<&Implementation> {
-        self.exchange.terms.peer.info.as_ref()
+        self.exchange.meta.peer.info.as_ref()
     }
 
     /// The capabilities that the client declared, as it sent them.
     pub fn client_capabilities(&self) -> &Map<String, Value> {
-        &self.exchange.terms.peer.capabilities
+        &self.exchange.meta.peer.capabilities
     }
 }
 

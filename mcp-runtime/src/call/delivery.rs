@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use super::drive::with_current;
 use super::{BoxFuture, DropReason, Exchange, Urgency, with_buffer};
-use crate::wire::notice;
+use crate::wire::notifications;
 
 /// A message that has been queued. Awaiting it is optional.
 ///
@@ -29,7 +29,7 @@ impl Drop for Held {
         if !path.is_open() {
             reason = DropReason::RequestEnded;
         }
-        path.lost_logs += u64::from(self.method == notice::LOG);
+        path.lost_logs += u64::from(self.method == notifications::LOG);
         drop(path);
         self.exchange.env().shared.drops.outbound(self.method, reason);
     }
@@ -57,7 +57,7 @@ impl Exchange {
                 }
                 // The logs of a task are meant for `tracing` alone.
                 #[cfg(feature = "tasks")]
-                Err(_) if method == notice::LOG && self.is_task() => Delivery::DONE,
+                Err(_) if method == notifications::LOG && self.is_task() => Delivery::DONE,
                 Err(reason) => {
                     self.env().shared.drops.outbound(method, reason);
                     Delivery::DONE

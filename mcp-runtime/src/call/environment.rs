@@ -29,7 +29,7 @@ pub(crate) struct Limits {
     pub page_size: usize,
     pub ignored_keys: Vec<String>,
     #[cfg(feature = "elicit")]
-    pub seal: super::questions::Seal,
+    pub seal: super::input_requests::Seal,
 }
 
 impl Default for Limits {

@@ -17,12 +17,12 @@ use super::{
 };
 use crate::error::{Error, code};
 use crate::sync::Mutex;
-use crate::wire::{self, LogFilter, Reply, Terms, notice};
+use crate::wire::{self, LogFilter, Reply, RequestMeta, notifications};
 use crate::{Level, RequestId};
 
 pub(crate) struct Exchange {
     pub id: RequestId,
-    pub terms: Terms,
+    pub meta: RequestMeta,
     pub session: Arc<Session>,
     pub origin: super::Origin,
     /// The handler's name.
@@ -33,7 +33,7 @@ pub(crate) struct Exchange {
     pub(super) wants_progress: AtomicBool,
     pub(super) is_being_polled: AtomicBool,
     #[cfg(feature = "elicit")]
-    pub(super) questions: super::questions::Questions,
+    pub(super) questions: super::input_requests::Questions,
     #[cfg(feature = "tasks")]
     pub(super) task: super::task::Slot,
 }
@@ -111,11 +111,11 @@ impl Drop for Working {
 }
 
 impl Exchange {
-    pub fn new(id: RequestId, terms: Terms, session: Arc<Session>, name: Arc<str>) -> Self {
+    pub fn new(id: RequestId, meta: RequestMeta, session: Arc<Session>, name: Arc<str>) -> Self {
         Self {
-            wants_progress: AtomicBool::new(terms.progress_token().is_some()),
+            wants_progress: AtomicBool::new(meta.progress_token().is_some()),
             id,
-            terms,
+            meta,
             session,
             origin: super::Origin::default(),
             name,
@@ -151,7 +151,7 @@ impl Exchange {
             }
         };
         drop(unanswered);
-        responder.refuse(Some(this.terms.revision), Some(&this.id), &refusal);
+        responder.refuse(Some(this.meta.revision), Some(&this.id), &refusal);
         None
     }
 
@@ -167,7 +167,7 @@ impl Exchange {
     /// The least level that the client wants.
     #[inline]
     pub(super) fn log_threshold(&self) -> Option<Level> {
-        match self.terms.logs {
+        match self.meta.logs {
             LogFilter::Session => Some(self.session.level()),
             LogFilter::From(level) => Some(level),
             LogFilter::Nothing => None,
@@ -208,7 +208,7 @@ impl Exchange {
 
     fn push_own_log(&self, path: &Path, level: Level, text: &str) {
         with_buffer(|out| {
-            notice::write_log(out, level, &self.name, text);
+            notifications::write_log(out, level, &self.name, text);
             let _ = path.push(out, Urgency::Essential);
         });
     }
@@ -250,7 +250,7 @@ impl Exchange {
             self.push_own_log(&path, Level::Error, text);
         }
         let keep_apart = self.session.is_stream
-            && self.terms.revision.has_sessions()
+            && self.meta.revision.has_sessions()
             && path.meter.as_ref().is_some_and(|meter| meter.sent_within(READING_TIME));
         let unread = path.outbox().filter(|_| keep_apart).cloned();
         path.concluded = true;
@@ -271,7 +271,7 @@ impl Exchange {
     }
 
     pub(super) fn send_response(&self, responder: Responder, reply: Result<Reply, Error>) {
-        let revision = self.terms.revision;
+        let revision = self.meta.revision;
         match reply {
             Ok(mut reply) => with_buffer(|out| {
                 self.mask_failure(&mut reply);

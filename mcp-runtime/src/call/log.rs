@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Context, Delivery, Exchange, Urgency};
 use crate::Level;
-use crate::wire::notice;
+use crate::wire::notifications;
 
 /// Expands `$macro` for the `tracing` level that stands for ours, which must be a constant there.
 macro_rules! at_level {
@@ -135,8 +135,8 @@ impl Exchange {
         if !self.wants_log(level) {
             return Delivery::DONE;
         }
-        self.emit(notice::LOG, Urgency::of(level), &|out| {
-            notice::write_log(out, level, logger, data)
+        self.emit(notifications::LOG, Urgency::of(level), &|out| {
+            notifications::write_log(out, level, logger, data)
         })
     }
 }

@@ -9,14 +9,14 @@ mod drops;
 mod environment;
 mod exchange;
 mod forward;
+#[cfg(feature = "elicit")]
+pub(crate) mod input_requests;
 mod log;
 mod mask;
 mod meter;
 mod origin;
 mod outbox;
 mod progress;
-#[cfg(feature = "elicit")]
-pub(crate) mod questions;
 mod receivers;
 mod serial;
 mod session;

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::exchange::Path;
 use super::meter::{Report, Verdict};
 use super::{Context, Delivery, DropReason, Exchange, Urgency, race, with_buffer};
-use crate::wire::notice;
+use crate::wire::notifications;
 
 mod sealed {
     pub trait Amount: Copy {
@@ -137,7 +137,7 @@ impl Context {
             }
         };
         if let Err(reason) = outcome {
-            self.exchange.env().shared.drops.outbound(notice::PROGRESS, reason);
+            self.exchange.env().shared.drops.outbound(notifications::PROGRESS, reason);
         }
     }
 
@@ -299,12 +299,12 @@ impl Exchange {
             self.show_progress(report);
             return true;
         }
-        let Some(token) = self.terms.progress_token() else { return true };
+        let Some(token) = self.meta.progress_token() else { return true };
         with_buffer(|out| {
             let amounts = (report.done, report.total);
-            notice::write_progress(
+            notifications::write_progress(
                 out,
-                self.terms.revision,
+                self.meta.revision,
                 token,
                 amounts,
                 report.message.as_deref(),

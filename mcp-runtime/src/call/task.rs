@@ -22,14 +22,14 @@ use crate::{Error, RequestId};
 const NO_SESSION: u64 = u64::MAX;
 
 /// Makes the work that creates the record, calls [`Exchange::detach`] and keeps the record current.
-pub(crate) type Keeper = Box<dyn FnOnce(Arc<Exchange>, Arc<Desk>) -> BoxFuture<()> + Send>;
+pub(crate) type Keeper = Box<dyn FnOnce(Arc<Exchange>, Arc<TaskChannel>) -> BoxFuture<()> + Send>;
 
 /// Unset unless the handler is marked `task`, and then `None` if the client takes no tasks.
-pub(super) type Slot = OnceLock<Option<Arc<Desk>>>;
+pub(super) type Slot = OnceLock<Option<Arc<TaskChannel>>>;
 
 /// Where a handler and the keeper of its record meet.
 #[derive(Default)]
-pub(crate) struct Desk {
+pub(crate) struct TaskChannel {
     keeper: Mutex<Option<Keeper>>,
     /// The handler has asked to become a task.
     pub(super) wanted: Flag,
@@ -48,7 +48,7 @@ pub(crate) struct Notes {
     pub outcome: Option<Result<Box<RawValue>, Error>>,
 }
 
-impl Desk {
+impl TaskChannel {
     fn note(&self, change: impl FnOnce(&mut Notes)) {
         change(&mut self.notes.lock());
         self.changed.notify_one();
@@ -71,7 +71,7 @@ impl Desk {
 
     /// Waits for the `tasks/update` that answers this question.
     pub(super) async fn ask(&self, key: &str, question: Box<RawValue>) -> Result<Value, Error> {
-        struct Withdraw<'a>(&'a Desk, &'a str);
+        struct Withdraw<'a>(&'a TaskChannel, &'a str);
         impl Drop for Withdraw<'_> {
             fn drop(&mut self) {
                 self.0.note(|notes| drop(notes.questions.remove(self.1)));
@@ -88,11 +88,12 @@ impl Desk {
 impl Exchange {
     /// Marks the handler as one that may become a task. Without a keeper it stays an ordinary call.
     pub fn allow_task(&self, keeper: Option<Keeper>) {
-        let desk = |keeper| Desk { keeper: Mutex::new(Some(keeper)), ..Desk::default() };
-        self.task.get_or_init(|| keeper.map(desk).map(Arc::new));
+        let channel =
+            |keeper| TaskChannel { keeper: Mutex::new(Some(keeper)), ..TaskChannel::default() };
+        self.task.get_or_init(|| keeper.map(channel).map(Arc::new));
     }
 
-    pub(super) fn desk(&self) -> Option<&Arc<Desk>> {
+    pub(super) fn channel(&self) -> Option<&Arc<TaskChannel>> {
         self.task.get()?.as_ref()
     }
 
@@ -101,13 +102,13 @@ impl Exchange {
     }
 
     /// Answers the request with the task, and frees its id. `false` if it has ended meanwhile.
-    pub fn detach(self: &Arc<Self>, desk: &Desk, task: wire::task::Task) -> bool {
+    pub fn detach(self: &Arc<Self>, channel: &TaskChannel, task: wire::task::Task) -> bool {
         // Taken first, as when a request is opened. A shutdown finds it under one key or the other.
         let mut unanswered = self.env().unanswered.lock();
         let mut path = self.path.lock();
         let is_running = path.is_open() && !path.interrupted;
         let Some(responder) = path.responder.take_if(|_| is_running) else {
-            desk.refuse(Error::cancelled());
+            channel.refuse(Error::cancelled());
             return false;
         };
         path.is_task = true;
@@ -117,7 +118,7 @@ impl Exchange {
         self.wants_progress.store(true, Relaxed);
         let id = task.task_id.clone();
         self.send_response(responder, Ok(Reply::TaskCreated(Box::new(task))));
-        desk.decide(Ok(id));
+        channel.decide(Ok(id));
         true
     }
 
@@ -141,10 +142,10 @@ impl Exchange {
     }
 
     pub(super) fn settle_task(&self, reply: Result<Reply, Error>) {
-        let Some(desk) = self.desk().filter(|_| self.is_task()) else { return };
+        let Some(channel) = self.channel().filter(|_| self.is_task()) else { return };
         let outcome = reply.map_err(|error| self.mask_error(error)).and_then(|mut reply| {
             self.mask_failure(&mut reply);
-            let result = wire::task_result(self.terms.revision, reply)?;
+            let result = wire::task_result(self.meta.revision, reply)?;
             let size = result.get().len();
             if size > self.env().limits.message_size {
                 let problem = format!("the result takes {size} bytes, above `max_message_size`");
@@ -152,7 +153,7 @@ impl Exchange {
             }
             Ok(result)
         });
-        desk.note(|notes| notes.outcome = Some(outcome));
+        channel.note(|notes| notes.outcome = Some(outcome));
     }
 
     pub(super) fn show_progress(&self, report: &Report) {
@@ -166,7 +167,9 @@ impl Exchange {
             Some(message) => format!("{message} ({amounts})"),
             None => amounts,
         };
-        self.desk().iter().for_each(|desk| desk.note(|notes| notes.message = Some(text.clone())));
+        self.channel()
+            .iter()
+            .for_each(|channel| channel.note(|notes| notes.message = Some(text.clone())));
     }
 }
 
@@ -206,12 +209,12 @@ impl Context {
                 exchange.name
             )));
         }
-        let Some(desk) = exchange.desk() else { return Ok(()) };
-        let keeper = desk.keeper.lock().take();
+        let Some(channel) = exchange.channel() else { return Ok(()) };
+        let keeper = channel.keeper.lock().take();
         if let Some(keeper) = keeper {
-            desk.wanted.raise();
-            exchange.env().spawn(keeper(exchange.clone(), desk.clone()));
+            channel.wanted.raise();
+            exchange.env().spawn(keeper(exchange.clone(), channel.clone()));
         }
-        race(desk.started(), exchange.stopped.raised()).await.ok_or_else(Error::cancelled)?
+        race(channel.started(), exchange.stopped.raised()).await.ok_or_else(Error::cancelled)?
     }
 }

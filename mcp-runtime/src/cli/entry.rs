@@ -46,7 +46,7 @@ impl Server {
     #[must_use = "return this from `main`, so that a failure is seen"]
     pub fn run_cli_from(self, arguments: impl IntoIterator<Item: Into<OsString>>) -> ExitCode {
         let arguments = arguments.into_iter().map(Into::into).collect();
-        let mode = match grammar::parse_for_server(&self.settings.info, arguments) {
+        let mode = match grammar::parse_for_server(&self.config.info, arguments) {
             Ok(mode) => mode,
             Err(usage) => return explain(&usage),
         };
@@ -63,7 +63,7 @@ impl Server {
     pub async fn serve_cli(self) -> ExitCode {
         let arguments = std::env::args_os().skip(1).collect();
         let screen = Screen::new();
-        match grammar::parse_for_server(&self.settings.info, arguments) {
+        match grammar::parse_for_server(&self.config.info, arguments) {
             Ok(mode) => self.serve_as(mode, screen.clone()).await.unwrap_or_else(|error| {
                 screen.error(error);
                 ExitCode::FAILURE

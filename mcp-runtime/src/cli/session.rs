@@ -60,7 +60,7 @@ pub(super) async fn run(target: Target, invocation: Invocation, screen: Screen) 
 }
 
 fn requires_task(server: &Server, tool: &str) -> bool {
-    let found = server.hub.registry.read().named(List::Tools, tool);
+    let found = server.state.registry.read().named(List::Tools, tool);
     found.is_ok_and(|tool| tool.task == Some(TaskMode::Required))
 }
 

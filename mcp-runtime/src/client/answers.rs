@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::ClientBuilder;
-use crate::wire::answer::{self, Mode};
+use crate::wire::input_response::{self, Mode};
 use crate::{Answer, Revision, Root, Sampled, Sampling};
 
 /// A server's question to the user: a form to fill in, or a page to open.
@@ -53,9 +53,9 @@ impl ClientBuilder {
         self.answering("elicitation/create", ("elicitation", modes), move |params, _| {
             let handler = handler.clone();
             async move {
-                let (message, mode) = answer::read_elicitation(&params)?;
+                let (message, mode) = input_response::read_elicitation(&params)?;
                 let given = handler(Elicitation { message, mode: mode.clone() }).await?;
-                Ok(answer::write_answer(given, &mode)?)
+                Ok(input_response::write_answer(given, &mode)?)
             }
         })
     }
@@ -72,8 +72,8 @@ impl ClientBuilder {
             move |params, revision| {
                 let handler = handler.clone();
                 async move {
-                    let sampled = handler(answer::read_sampling(params)?).await?;
-                    Ok(answer::write_sampled(sampled, revision))
+                    let sampled = handler(input_response::read_sampling(params)?).await?;
+                    Ok(input_response::write_sampled(sampled, revision))
                 }
             },
         )

@@ -200,15 +200,17 @@ impl Client {
     pub async fn list_tools(&self) -> Result<Vec<ToolInfo>, Error> {
         let mut tools: Vec<_> = self.list(List::Tools, "name").await?.map(ToolInfo).collect();
         if self.core().mirrors_arguments() {
-            let mut mirrors = HashMap::new();
+            let mut header_params = HashMap::new();
             tools.retain(|tool| {
-                let found = schema::mirrors(tool.input_schema());
+                let found = schema::header_params(tool.input_schema());
                 let found = found.inspect_err(|why| {
                     tracing::warn!("left out the tool {:?}: {why:?}", json::excerpt(tool.name()))
                 });
-                found.map(|found| mirrors.insert(tool.name().to_owned(), found.into())).is_ok()
+                found
+                    .map(|found| header_params.insert(tool.name().to_owned(), found.into()))
+                    .is_ok()
             });
-            *self.core().mirrors.lock() = mirrors;
+            *self.core().header_params.lock() = header_params;
         }
         Ok(tools)
     }

@@ -13,7 +13,7 @@ use super::watch::Listeners;
 use crate::call::{race, until};
 use crate::model::Kind;
 use crate::sync::Mutex;
-use crate::wire::{Change, Method, notice};
+use crate::wire::{Change, Method, notifications};
 use crate::{Error, ErrorKind};
 
 /// The most resources that are followed only for the cache's sake.
@@ -251,7 +251,7 @@ impl Core {
             let (core, watched, mut stream) =
                 (self.clone(), watch.clone(), tokio::task::JoinSet::new());
             stream.spawn(async move {
-                core.read_listen_stream(&watched, notice::filter(&changes)).await
+                core.read_listen_stream(&watched, notifications::filter(&changes)).await
             });
             let mut ending = None;
             let ended = async { ending = stream.join_next().await };

@@ -13,7 +13,7 @@ use super::{Client, ClientBuilder, Inbox, Link, LinkError};
 use crate::json::{self, Object};
 use crate::sync::RwLock;
 use crate::wire::client::{Agreement, initialize_params};
-use crate::wire::{Method, notice};
+use crate::wire::{Method, notifications};
 use crate::{Error, ErrorKind, Revision, jsonrpc};
 
 /// A server that has no address is the same as no other.
@@ -31,7 +31,7 @@ impl Client {
         link: Arc<dyn Link>,
     ) -> Result<Self, Error> {
         let revision = builder.revision.unwrap_or(Revision::NEWEST);
-        let (renewals, following, operations, mirrors, last_id, open_questions) =
+        let (renewals, following, operations, header_params, last_id, open_questions) =
             Default::default();
         let core = Arc::new(Core {
             parting: Arc::default(),
@@ -48,7 +48,7 @@ impl Client {
             renewals,
             following,
             operations,
-            mirrors,
+            header_params,
             last_id,
             open_questions,
             room_for_replies: tokio::sync::Semaphore::new(super::round::ROOM_FOR_REPLIES).into(),
@@ -142,8 +142,8 @@ impl Core {
         let has_logs = agreement.capabilities.contains_key("logging");
         *self.agreement.write() = agreement;
         let initialized = self.send(
-            notice::INITIALIZED,
-            jsonrpc::encode_call(None, notice::INITIALIZED, &Object::new()),
+            notifications::INITIALIZED,
+            jsonrpc::encode_call(None, notifications::INITIALIZED, &Object::new()),
         );
         let watch = self.watch(Method::Initialize, None, Listeners::default());
         watch

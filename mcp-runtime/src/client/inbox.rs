@@ -15,7 +15,7 @@ use super::{ClientBuilder, Log, Progress};
 use crate::call::{DropLog, Flag};
 use crate::jsonrpc::{self, Message};
 use crate::sync::Mutex;
-use crate::wire::{self, key, notice};
+use crate::wire::{self, key, notifications};
 use crate::{Direction, DropReason, Error, RequestId, json};
 
 pub(crate) struct Inbox {
@@ -206,16 +206,16 @@ impl Inbox {
         stream_of: Option<u64>,
     ) -> Result<(), DropReason> {
         match method {
-            notice::PROGRESS => return self.progress(&params, size),
-            notice::LOG => return self.log(&params, size, stream_of),
-            notice::ACKNOWLEDGED => {
+            notifications::PROGRESS => return self.progress(&params, size),
+            notifications::LOG => return self.log(&params, size, stream_of),
+            notifications::ACKNOWLEDGED => {
                 let watch = self.watch(params["_meta"][key::SUBSCRIPTION].as_u64().or(stream_of));
                 let watch = watch.ok_or(DropReason::RequestEnded)?;
                 watch.state.lock().granted =
-                    notice::read_filter(params.get("notifications")).unwrap_or_default();
+                    notifications::read_filter(params.get("notifications")).unwrap_or_default();
                 watch.acknowledged.raise();
             }
-            notice::CANCELLED => {
+            notifications::CANCELLED => {
                 let id = RequestId::from_json(params["requestId"].clone())
                     .ok_or(DropReason::BadParams)?;
                 self.with_core(|core| core.cancelled_by_server(&id));
@@ -241,7 +241,7 @@ impl Inbox {
             watch.state.lock().active = Instant::now();
             return Err(DropReason::IllegalProgress);
         }
-        watch.listeners.tap.iter().for_each(|tap| tap(notice::PROGRESS, params));
+        watch.listeners.tap.iter().for_each(|tap| tap(notifications::PROGRESS, params));
         self.advance(&watch, progress, size)
     }
 
@@ -282,7 +282,7 @@ impl Inbox {
         candidates
             .iter()
             .flat_map(|watch| &watch.listeners.tap)
-            .for_each(|tap| tap(notice::LOG, params));
+            .for_each(|tap| tap(notifications::LOG, params));
         let on_log = self.settings.on_log.clone();
         let [watch] = candidates.as_slice() else {
             let on_log = on_log.ok_or(DropReason::Unhandled)?;

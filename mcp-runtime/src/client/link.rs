@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::call::BoxFuture;
 use crate::json::Object;
-use crate::schema::Mirror;
+use crate::schema::HeaderParam;
 use crate::{Error, Revision};
 
 /// Carries messages to one server. What comes back goes to the client's [`Inbox`](super::Inbox).
@@ -69,7 +69,7 @@ pub(crate) struct Outgoing {
     pub revision: Revision,
     pub credentials: Credentials,
     /// The arguments that the tool wants repeated in headers.
-    pub mirrors: Arc<[Mirror]>,
+    pub header_params: Arc<[HeaderParam]>,
 }
 
 #[cfg_attr(not(feature = "http-client"), expect(dead_code, reason = "only HTTP uses it all"))]

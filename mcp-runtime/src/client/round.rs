@@ -20,10 +20,10 @@ use crate::call::race;
 use crate::error::{Error, code, describe};
 use crate::json::{self, Object};
 use crate::jsonrpc::{self, Request};
-use crate::schema::Mirror;
+use crate::schema::HeaderParam;
 use crate::sync::{Mutex, RwLock};
 use crate::wire::client::{Agreement, Round};
-use crate::wire::{self, Change, Method, key, notice};
+use crate::wire::{self, Change, Method, key, notifications};
 use crate::{ErrorKind, RequestId, Revision};
 
 /// A server that never stops asking would otherwise keep a call going until its timeout.
@@ -49,7 +49,7 @@ pub(super) struct Core {
     pub following: Following,
     pub operations: Mutex<BTreeMap<u64, Arc<Watch>>>,
     /// The arguments that each listed tool wants in headers.
-    pub mirrors: Mutex<HashMap<String, Arc<[Mirror]>>>,
+    pub header_params: Mutex<HashMap<String, Arc<[HeaderParam]>>>,
     pub last_id: AtomicU64,
     /// Read-locked by each message that must still go out before the connection is closed.
     pub parting: Arc<tokio::sync::RwLock<()>>,
@@ -70,8 +70,8 @@ impl Drop for Unanswered<'_> {
         if self.core.inbox.forget(self.id) && self.notifies {
             let params = json::object(json!({ "requestId": self.id }));
             self.core.send_soon(
-                notice::CANCELLED,
-                jsonrpc::encode_call(None, notice::CANCELLED, &params),
+                notifications::CANCELLED,
+                jsonrpc::encode_call(None, notifications::CANCELLED, &params),
                 None,
             );
         }
@@ -118,11 +118,11 @@ impl Core {
         body: Vec<u8>,
         credentials: Credentials,
     ) -> Result<(), LinkError> {
-        let (method, revision, params, mirrors) =
+        let (method, revision, params, header_params) =
             (method.into(), self.revision(), Arc::default(), Arc::default());
         self.link
             .clone()
-            .send(Outgoing { body, id: None, method, params, revision, credentials, mirrors })
+            .send(Outgoing { body, id: None, method, params, revision, credentials, header_params })
             .await
     }
 
@@ -139,7 +139,7 @@ impl Core {
             .clone()
             .try_read_owned()
             .ok()
-            .filter(|_| method == notice::CANCELLED && self.link.has_streams());
+            .filter(|_| method == notifications::CANCELLED && self.link.has_streams());
         let mut sending = Box::pin(async move {
             let _ = tokio::time::timeout(SENDING_TIME, core.send(method, body)).await;
             drop((room, parting));
@@ -173,8 +173,8 @@ impl Core {
             .subject
             .as_ref()
             .filter(|_| watch.method == Method::Invoke(crate::model::Kind::Tool).name());
-        let mirrors =
-            tool.and_then(|name| self.mirrors.lock().get(name).cloned()).unwrap_or_default();
+        let header_params =
+            tool.and_then(|name| self.header_params.lock().get(name).cloned()).unwrap_or_default();
         let body = jsonrpc::encode_call(Some(id), watch.method, &params);
         let (method, params) = (watch.method.into(), Arc::new(params));
 
@@ -191,7 +191,7 @@ impl Core {
             params,
             revision,
             credentials,
-            mirrors,
+            header_params,
         });
         let (mut response, mut failure) = (response, None);
         let failing = async {

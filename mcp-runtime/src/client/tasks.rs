@@ -14,7 +14,7 @@ use super::{Client, ClientBuilder, Progress, Request};
 use crate::call::race;
 use crate::json::Object;
 use crate::wire::client::{Polled, read_tool_output};
-use crate::wire::{Method, TaskAction, notice};
+use crate::wire::{Method, TaskAction, notifications};
 use crate::{Error, ErrorKind, ToolOutput};
 
 /// A server may keep a question in the task for a while after it was answered.
@@ -111,7 +111,7 @@ impl Client {
                         status.len() + 1,
                     );
                     told.unwrap_or_else(|reason| {
-                        core.inbox.drops.inbound(notice::PROGRESS, reason)
+                        core.inbox.drops.inbound(notifications::PROGRESS, reason)
                     });
                 }
                 Polled::read(task)

@@ -23,6 +23,8 @@ pub struct ToolOutput {
     pub(crate) structured: Option<String>,
     pub(crate) is_error: bool,
     pub(crate) meta: Object,
+    /// The members of a received result that we do not know, which a gateway passes on.
+    pub(crate) unknown: Object,
 }
 
 impl ToolOutput {

@@ -5,8 +5,8 @@ use schemars::{Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use super::flatten::{Field, Spread};
+use super::header_params::header_params;
 use super::input::Input;
-use super::mirror::mirrors;
 use super::node::Checker;
 use super::parameter::{Parameter, Source};
 use super::tidy::{Form, has_type, remove_null, tidy};
@@ -165,7 +165,7 @@ impl InputBuilder {
     pub fn finish(self, is_tool: bool) -> Result<Input, String> {
         let mut root = self.root(self.arguments.iter());
         tidy(&mut root, if is_tool { Form::ToolInput } else { Form::Input });
-        let mut input = Input::new(&root, self.checker()?, mirrors(&root)?, self.parameters);
+        let mut input = Input::new(&root, self.checker()?, header_params(&root)?, self.parameters);
         let with_schema = |field: Field| {
             let schema = root["properties"][&field.name].take();
             (field.name, schema)

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::alias;
+use super::header_params::{HeaderParam, header_params};
 use super::limits::admit;
-use super::mirror::{Mirror, mirrors};
 use super::node::{Checker, Types};
 use super::parameter::Parameter;
 use super::problem::Findings;
@@ -29,7 +29,7 @@ pub(crate) struct Input {
     pub required: Vec<String>,
     pub checker: Checker,
     #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only HTTP has headers"))]
-    pub mirrors: Vec<Mirror>,
+    pub header_params: Vec<HeaderParam>,
     /// Empty unless Rust types read the arguments.
     pub(super) parameters: Vec<Parameter>,
     /// Those that calls have used so far, which the program's source bounds.
@@ -61,19 +61,20 @@ impl Input {
     pub(super) fn new(
         root: &Value,
         checker: Checker,
-        mirrors: Vec<Mirror>,
+        header_params: Vec<HeaderParam>,
         parameters: Vec<Parameter>,
     ) -> Self {
         let required = json::items(root.get("required")).iter().filter_map(Value::as_str);
         let required = required.map(str::to_owned).collect();
         let (served, arguments, aliases) = Default::default();
-        Self { served, arguments, required, checker, mirrors, parameters, aliases }
+        Self { served, arguments, required, checker, header_params, parameters, aliases }
     }
 
     /// A schema that the user wrote, which is served untouched.
     pub fn supplied(schema: Value) -> Result<Self, String> {
         let mut schema = admit(schema)?;
-        let mut input = Self::new(&schema, supplied_root(&schema)?, mirrors(&schema)?, Vec::new());
+        let mut input =
+            Self::new(&schema, supplied_root(&schema)?, header_params(&schema)?, Vec::new());
         input.served = schema.to_string();
         input.arguments = json::object(schema["properties"].take()).into_iter().collect();
         Ok(input)

@@ -6,7 +6,7 @@ mod flatten;
 #[cfg(feature = "elicit")]
 pub(crate) mod form;
 mod format;
-mod mirror;
+mod header_params;
 mod notes;
 mod output;
 mod tidy;
@@ -36,10 +36,10 @@ pub(crate) use builder::{InputBuilder, SchemaFn, show_option};
 pub(crate) use equality::canonical;
 #[cfg(feature = "http")]
 pub(crate) use equality::same;
+pub(crate) use header_params::{HeaderParam, header_params};
 pub(crate) use input::{Input, Policy};
 #[cfg(any(feature = "cli", all(feature = "client", feature = "elicit")))]
 pub(crate) use limits::measure;
-pub(crate) use mirror::{Mirror, mirrors};
 pub(crate) use node::Checker;
 pub(crate) use output::Output;
 #[cfg(feature = "cli")]

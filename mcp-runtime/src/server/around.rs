@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::Engine;
+use super::RunningServer;
 use crate::call::Work;
 use crate::handler::Definition;
 use crate::wire::Method;
@@ -55,7 +55,7 @@ impl Call {
 
 /// The rest of the way to the handler.
 pub struct Next {
-    pub(super) engine: Arc<Engine>,
+    pub(super) running: Arc<RunningServer>,
     pub(super) depth: usize,
 }
 
@@ -66,8 +66,8 @@ impl Next {
     /// The handler's own. Arguments that a tool refuses are no `Err`, but an outcome that
     /// [`is_error`](Outcome::is_error).
     pub async fn run(self, call: Call) -> crate::Result<Outcome> {
-        if let Some(wrapper) = self.engine.settings.wrappers.get(self.depth) {
-            return wrapper(call, Self { engine: self.engine.clone(), depth: self.depth + 1 })
+        if let Some(wrapper) = self.running.config.wrappers.get(self.depth) {
+            return wrapper(call, Self { running: self.running.clone(), depth: self.depth + 1 })
                 .await;
         }
         let Call { definition, arguments, uri, refusal, ctx, .. } = call;

@@ -7,8 +7,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::ServerHandle;
+use super::config::Config;
 use super::handle::Hub;
-use super::settings::Settings;
 use crate::handler::Definition;
 use crate::model::Kind;
 use crate::{Call, Next, Notification, Outcome, Prompt, Resource, Service, Tool};
@@ -33,8 +33,8 @@ use crate::{Call, Next, Notification, Outcome, Prompt, Resource, Service, Tool};
 #[derive(Clone)]
 #[must_use = "a server does nothing until it is run"]
 pub struct Server {
-    pub(crate) hub: Arc<Hub>,
-    pub(crate) settings: Settings,
+    pub(crate) state: Arc<Hub>,
+    pub(crate) config: Config,
     pub(crate) problems: Vec<String>,
     prefixes: Vec<String>,
 }
@@ -42,8 +42,8 @@ pub struct Server {
 impl Server {
     /// A server with this name and version, and no handlers yet.
     pub fn new(name: impl Into<String>, version: impl Into<String>) -> Self {
-        let settings = Settings::new(name.into(), version.into());
-        Self { hub: Arc::default(), settings, problems: Vec::new(), prefixes: Vec::new() }
+        let config = Config::new(name.into(), version.into());
+        Self { state: Arc::default(), config, problems: Vec::new(), prefixes: Vec::new() }
     }
 
     /// Adds tools. Even an empty list declares the capability, for tools that are added later.
@@ -67,7 +67,7 @@ impl Server {
     }
 
     fn add(mut self, kind: Option<Kind>, definitions: Vec<Definition>) -> Self {
-        let mut registry = self.hub.registry.write();
+        let mut registry = self.state.registry.write();
         kind.into_iter().for_each(|kind| registry.declare(kind));
         for mut definition in definitions {
             self.prefixes.iter().rev().for_each(|prefix| definition.prefix(prefix));
@@ -95,7 +95,7 @@ impl Server {
 
     /// Gives a value to every handler that takes a [`State`](crate::State) of its type.
     pub fn state<T: Send + Sync + 'static>(mut self, value: T) -> Self {
-        if !self.hub.shared.states.insert(value) {
+        if !self.state.shared.states.insert(value) {
             let name = std::any::type_name::<T>();
             self.problems.push(format!(
                 "`Server::state` was given two values of `{name}`; wrap one in a type of its own"
@@ -106,7 +106,7 @@ impl Server {
 
     /// Masks this value wherever it turns up in a log, a progress message or an error text.
     pub fn redact(self, secret: impl AsRef<str>) -> Self {
-        self.hub.shared.secrets.add(secret.as_ref());
+        self.state.shared.secrets.add(secret.as_ref());
         self
     }
 
@@ -118,7 +118,7 @@ impl Server {
     pub fn forward_tracing(mut self, targets: &str) -> Self {
         let parsed = super::diagnostics::parse_targets(targets);
         match parsed {
-            Ok(more) => self.settings.forwarded.get_or_insert_default().extend(more),
+            Ok(more) => self.config.forwarded.get_or_insert_default().extend(more),
             Err(error) => self.problems.push(format!("`forward_tracing({targets:?})`: {error}")),
         }
         self
@@ -132,7 +132,7 @@ impl Server {
             self.problems
                 .push(format!("the settings of the extension `{name}` must be a JSON object"));
         }
-        self.settings.extensions.insert(name, settings);
+        self.config.extensions.insert(name, settings);
         self
     }
 
@@ -143,7 +143,7 @@ impl Server {
     where
         N: Notification + DeserializeOwned,
     {
-        self.settings.receivers.add(callback);
+        self.config.receivers.add(callback);
         self
     }
 
@@ -152,7 +152,7 @@ impl Server {
         mut self,
         callback: impl Fn(&str, Value) + Send + Sync + 'static,
     ) -> Self {
-        self.settings.receivers.add_other(callback);
+        self.config.receivers.add_other(callback);
         self
     }
 
@@ -171,18 +171,18 @@ impl Server {
     where
         F: Future<Output = crate::Result<Outcome>> + Send + 'static,
     {
-        self.settings.wrappers.push(Arc::new(move |call, next| Box::pin(wrapper(call, next))));
+        self.config.wrappers.push(Arc::new(move |call, next| Box::pin(wrapper(call, next))));
         self
     }
 
     /// A handle that changes the server, and speaks for it, while it runs.
     pub fn handle(&self) -> ServerHandle {
-        ServerHandle(self.hub.clone())
+        ServerHandle(self.state.clone())
     }
 }
 
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Server").field("name", &self.settings.info.name()).finish_non_exhaustive()
+        f.debug_struct("Server").field("name", &self.config.info.name()).finish_non_exhaustive()
     }
 }

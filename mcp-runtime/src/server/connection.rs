@@ -5,56 +5,57 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio::task::AbortHandle;
 
-use super::Engine;
-use super::audience::Membership;
+use super::RunningServer;
+use super::subscriptions::SubscriptionGuard;
 use crate::call::{BoxFuture, Outbox, Responder, Session, spawn_on};
 use crate::error::{Error, code};
 use crate::jsonrpc::{self, Message, Params};
 use crate::sync::Mutex;
-use crate::wire::notice;
+use crate::wire::notifications;
 use crate::{Direction, DropReason, RequestId, Revision};
 
 /// Work that runs user code. The transport decides where.
-pub(crate) type Job = BoxFuture<()>;
+pub(crate) type Execution = BoxFuture<()>;
 
 pub(crate) struct Connection {
-    pub engine: Arc<Engine>,
+    pub running: Arc<RunningServer>,
     pub session: Arc<Session>,
     /// Absent for a request that stands alone.
-    pub(super) membership: Option<Membership>,
+    pub(super) subscription: Option<SubscriptionGuard>,
     /// The task that sends changes to a legacy client.
     announcer: Mutex<Option<AbortHandle>>,
 }
 
 impl Connection {
     /// A client whose messages all share one byte stream.
-    pub fn on_stream(engine: Arc<Engine>, outbox: Arc<Outbox>) -> Self {
-        let session = Session::new(engine.env.clone(), true);
-        let membership = Some(Membership::new(engine.hub.clone(), Some(session.clone())));
-        let this = Self { engine, session, membership, announcer: Mutex::default() };
+    pub fn on_stream(running: Arc<RunningServer>, outbox: Arc<Outbox>) -> Self {
+        let session = Session::new(running.env.clone(), true);
+        let subscription =
+            Some(SubscriptionGuard::new(running.state.clone(), Some(session.clone())));
+        let this = Self { running, session, subscription, announcer: Mutex::default() };
         this.announce_on(outbox);
         this
     }
 
     /// A legacy HTTP session, or with `is_alone` a request that has none.
     #[cfg(feature = "http")]
-    pub fn over_http(engine: Arc<Engine>, is_alone: bool) -> Self {
-        let session = Session::new(engine.env.clone(), false);
-        let membership =
-            (!is_alone).then(|| Membership::new(engine.hub.clone(), Some(session.clone())));
-        Self { engine, session, membership, announcer: Mutex::default() }
+    pub fn over_http(running: Arc<RunningServer>, is_alone: bool) -> Self {
+        let session = Session::new(running.env.clone(), false);
+        let subscription = (!is_alone)
+            .then(|| SubscriptionGuard::new(running.state.clone(), Some(session.clone())));
+        Self { running, session, subscription, announcer: Mutex::default() }
     }
 
     /// Sends what a legacy client hears outside its requests to this outbox from now on.
     pub fn announce_on(&self, outbox: Arc<Outbox>) {
-        let Some(Membership { listener, .. }) = &self.membership else { return };
+        let Some(SubscriptionGuard { listener, .. }) = &self.subscription else { return };
         let listener = listener.clone();
         listener.stream.lock().replace(outbox.clone()).inspect(|replaced| replaced.close());
-        let task = spawn_on(&self.engine.runtime, async move {
+        let task = spawn_on(&self.running.runtime, async move {
             loop {
                 let mut changes = listener.next_changes().await.into_iter();
                 while let Some(change) = changes.as_slice().first() {
-                    if outbox.send(&notice::change(change, None)).await.is_err() {
+                    if outbox.send(&notifications::change(change, None)).await.is_err() {
                         // They stay pending for the client's next stream.
                         return changes.for_each(|change| listener.hear(&change));
                     }
@@ -70,13 +71,22 @@ impl Connection {
     }
 
     /// Deals with one message or batch. What can be answered at once is; the rest becomes jobs.
-    pub fn receive(&self, bytes: &[u8], responder: Responder, jobs: &mut Vec<Job>) {
+    pub fn receive(&self, bytes: &[u8], responder: Responder, executions: &mut Vec<Execution>) {
         let bytes = &*crate::json::mend_surrogates(bytes);
-        if let Err(error) = crate::footprint::check(bytes, self.engine.env.limits.message_size) {
-            return jobs.extend(self.receive_one(Message::refused(bytes, error), 0, responder));
+        if let Err(error) = crate::footprint::check(bytes, self.running.config.limits.message_size)
+        {
+            return executions.extend(self.receive_one(
+                Message::refused(bytes, error),
+                0,
+                responder,
+            ));
         }
         let Some(batch) = jsonrpc::split_batch(bytes) else {
-            return jobs.extend(self.receive_one(Message::parse(bytes), bytes.len(), responder));
+            return executions.extend(self.receive_one(
+                Message::parse(bytes),
+                bytes.len(),
+                responder,
+            ));
         };
         // The responses to a batch are held until the last, out of reach of back-pressure.
         const LONGEST_BATCH: usize = 1024;
@@ -88,7 +98,11 @@ impl Connection {
             1..=LONGEST_BATCH => {
                 for (raw, responder) in batch.into_iter().zip(responder.split()) {
                     let bytes = raw.get().as_bytes();
-                    jobs.extend(self.receive_one(Message::parse(bytes), bytes.len(), responder));
+                    executions.extend(self.receive_one(
+                        Message::parse(bytes),
+                        bytes.len(),
+                        responder,
+                    ));
                 }
                 return;
             }
@@ -102,7 +116,7 @@ impl Connection {
         message: Message<'_>,
         size: usize,
         responder: Responder,
-    ) -> Option<Job> {
+    ) -> Option<Execution> {
         match message {
             Message::Request(request) => return self.dispatch(request, responder),
             Message::Notification { method, params } => {
@@ -123,24 +137,26 @@ impl Connection {
         method: &str,
         params: Result<Params<'_>, Error>,
         size: usize,
-    ) -> Option<Job> {
-        let drops = &self.engine.hub.shared.drops;
+    ) -> Option<Execution> {
+        let drops = &self.running.state.shared.drops;
         let unreadable =
             |why: &str| drops.report(Direction::Inbound, method, DropReason::BadParams, why);
         let mut params = params.inspect_err(|error| unreadable(&error.to_string())).ok()?;
         match method {
-            notice::CANCELLED => match params.take("requestId").and_then(RequestId::from_json) {
-                // A cancellation that has crossed the response finds nothing, which is no fault.
-                Some(id) => self.engine.env.find(self.session.id, id)?.cancel(),
-                None => unreadable("`requestId` must be a string or an integer"),
-            },
-            notice::INITIALIZED if self.revision().is_some() => {
-                self.engine
-                    .hub
-                    .audience
-                    .handshake_ended(&self.membership.as_ref()?.listener, drops);
+            notifications::CANCELLED => {
+                match params.take("requestId").and_then(RequestId::from_json) {
+                    // A cancellation that has crossed the response finds nothing, which is no fault.
+                    Some(id) => self.running.env.find(self.session.id, id)?.cancel(),
+                    None => unreadable("`requestId` must be a string or an integer"),
+                }
             }
-            _ if !self.engine.settings.receivers.handle(method) => {
+            notifications::INITIALIZED if self.revision().is_some() => {
+                self.running
+                    .state
+                    .subscriptions
+                    .handshake_ended(&self.subscription.as_ref()?.listener, drops);
+            }
+            _ if !self.running.config.receivers.handle(method) => {
                 drops.inbound(method, DropReason::Unhandled)
             }
             _ => return self.queue_callback(method, params.into_object().into(), size),
@@ -148,26 +164,26 @@ impl Connection {
         None
     }
 
-    fn queue_callback(&self, method: &str, params: Value, size: usize) -> Option<Job> {
-        let (engine, name) = (self.engine.clone(), method.to_owned());
+    fn queue_callback(&self, method: &str, params: Value, size: usize) -> Option<Execution> {
+        let (running, name) = (self.running.clone(), method.to_owned());
         let callback =
-            move || engine.settings.receivers.deliver(&name, &params, &engine.hub.shared.drops);
-        let engine = self.engine.clone();
-        match engine.callbacks.push(size, Box::new(callback)) {
-            Ok(true) => return Some(Box::pin(async move { engine.callbacks.drain() })),
+            move || running.config.receivers.deliver(&name, &params, &running.state.shared.drops);
+        let running = self.running.clone();
+        match running.callbacks.push(size, Box::new(callback)) {
+            Ok(true) => return Some(Box::pin(async move { running.callbacks.drain() })),
             Ok(false) => {}
-            Err(reason) => engine.hub.shared.drops.inbound(method, reason),
+            Err(reason) => running.state.shared.drops.inbound(method, reason),
         }
         None
     }
 
     /// The client is gone for good: its requests are cancelled, and its stream is closed.
     pub fn end(&self) {
-        let Some(Membership { listener, .. }) = &self.membership else { return };
+        let Some(SubscriptionGuard { listener, .. }) = &self.subscription else { return };
         self.session.close_input();
         self.announcer.lock().take().inspect(AbortHandle::abort);
         listener.stream.lock().take().inspect(|stream| stream.close());
-        let all = self.engine.env.all_unanswered();
+        let all = self.running.env.all_unanswered();
         all.iter()
             .filter(|exchange| exchange.session.id == self.session.id)
             .for_each(|exchange| exchange.cancel());
@@ -180,7 +196,7 @@ impl Drop for Connection {
         // A byte stream is its server's only client, so the server ends with it.
         #[cfg(feature = "tasks")]
         if self.session.is_stream {
-            self.engine.env.all_unanswered().iter().for_each(|exchange| exchange.abandon_task());
+            self.running.env.all_unanswered().iter().for_each(|exchange| exchange.abandon_task());
         }
     }
 }

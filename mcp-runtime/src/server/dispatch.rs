@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use tracing::Span;
 
-use super::audience::Membership;
+use super::subscriptions::SubscriptionGuard;
 #[cfg(feature = "tasks")]
 use super::tasks::Following;
-use super::{Connection, Engine, Job, invoke, listing, span};
+use super::{Connection, Execution, RunningServer, invoke, listing, span};
 use crate::Context;
 use crate::call::{Exchange, Origin, Responder, Urgency, Work, attach, race, with_buffer};
 use crate::error::{Error, code};
 use crate::jsonrpc::{Params, Request};
 use crate::model::Kind;
-use crate::wire::{self, Change, Method, Offer, Reply, Terms, notice};
+use crate::wire::{self, Change, Method, Reply, RequestMeta, ServerCapabilities, notifications};
 
 /// How a request is going to be answered.
 pub(super) enum Plan {
@@ -25,32 +25,33 @@ pub(super) enum Plan {
 }
 
 impl Connection {
-    pub(super) fn dispatch(&self, request: Request<'_>, responder: Responder) -> Option<Job> {
+    pub(super) fn dispatch(&self, request: Request<'_>, responder: Responder) -> Option<Execution> {
         let Request { id, method: name, mut params } = request;
         let method = Method::named(&name);
-        let terms = match Terms::of(method, &params, || self.session.handshake.read().clone()) {
-            Ok(terms) => terms,
+        let meta = match RequestMeta::of(method, &params, || self.session.handshake.read().clone())
+        {
+            Ok(meta) => meta,
             Err(error) => {
                 responder.reject(self.revision(), Some(&id), &error);
                 return None;
             }
         };
-        let revision = terms.revision;
+        let revision = meta.revision;
         let plan = match method.filter(|method| method.exists_in(revision)) {
             None => Err(Method::unserved(&name)),
             Some(Method::Initialize) if responder.is_in_batch() => {
                 Err(Error::coded(code::INVALID_REQUEST, "`initialize` cannot be part of a batch"))
             }
-            Some(_) if self.engine.closing.is_raised() => {
+            Some(_) if self.running.closing.is_raised() => {
                 Err(Error::internal("the server is shutting down; this request was not started"))
             }
-            Some(method) => self.plan(method, &mut params, &terms, &responder.origin),
+            Some(method) => self.plan(method, &mut params, &meta, &responder.origin),
         };
-        let span = method.map_or_else(Span::none, |method| span::of(method, &id, &params, &terms));
+        let span = method.map_or_else(Span::none, |method| span::of(method, &id, &params, &meta));
         let open = |name, responder| {
             let working =
-                Exchange::new(id.clone(), terms, self.session.clone(), name).open(responder)?;
-            if self.engine.env.forwarded.is_some() {
+                Exchange::new(id.clone(), meta, self.session.clone(), name).open(responder)?;
+            if self.running.env.forwarded.is_some() {
                 attach(&span, &working.0);
             }
             Some(working)
@@ -58,13 +59,13 @@ impl Connection {
         match plan {
             Ok(Plan::Invoke(invocation)) => {
                 let working = open(invocation.definition.name.clone(), responder)?;
-                return Some(invocation.into_job(&self.engine, working, span));
+                return Some(invocation.into_execution(&self.running, working, span));
             }
             Ok(Plan::Work(name, start)) => {
-                return Some(invoke::work_job(open(name, responder)?, span, start));
+                return Some(invoke::execute(open(name, responder)?, span, start));
             }
             Ok(Plan::Reply(reply)) => with_buffer(|out| {
-                wire::write_response(out, revision, &self.engine.env.identity, &id, reply);
+                wire::write_response(out, revision, &self.running.env.identity, &id, reply);
                 responder.send(out, None);
             }),
             Err(error) => {
@@ -79,13 +80,13 @@ impl Connection {
         &self,
         method: Method,
         params: &mut Params<'_>,
-        terms: &Terms,
+        meta: &RequestMeta,
         origin: &Origin,
     ) -> Result<Plan, Error> {
-        let hub = &self.engine.hub;
-        let listener = self.membership.as_ref().map(|membership| &*membership.listener);
-        if !terms.revision.has_sessions() && method != Method::Discover {
-            hub.audience.saw_modern_request(listener, &hub.shared.drops);
+        let hub = &self.running.state;
+        let listener = self.subscription.as_ref().map(|subscription| &*subscription.listener);
+        if !meta.revision.has_sessions() && method != Method::Discover {
+            hub.subscriptions.saw_modern_request(listener, &hub.shared.drops);
         }
         let registry = hub.registry.read();
         let needs = |kind| {
@@ -98,25 +99,29 @@ impl Connection {
                 origin.require(&invocation.definition.scopes)?;
                 #[cfg(feature = "tasks")]
                 if invocation.definition.task == Some(crate::handler::TaskMode::Required) {
-                    wire::task::require(terms, &invocation.definition.name)?;
+                    wire::task::require(meta, &invocation.definition.name)?;
                 }
                 #[cfg(feature = "http")]
                 if let Some((headers, input)) =
                     origin.headers().zip(invocation.definition.input.as_ref())
-                    && !terms.revision.has_sessions()
+                    && !meta.revision.has_sessions()
                 {
-                    wire::headers::check_mirrors(headers, &input.mirrors, &invocation.arguments)?;
+                    wire::headers::check_params(
+                        headers,
+                        &input.header_params,
+                        &invocation.arguments,
+                    )?;
                 }
                 return Ok(Plan::Invoke(invocation));
             }
             Method::List(list) => {
                 needs(list.kind())?;
                 return listing::plan(
-                    &self.engine,
+                    &self.running,
                     &registry,
                     list,
                     params,
-                    terms.revision,
+                    meta.revision,
                     origin,
                 );
             }
@@ -125,7 +130,7 @@ impl Connection {
                 return invoke::plan_completion(&registry, params, origin);
             }
             Method::Listen => {
-                let mut changes = notice::read_filter(params.get("notifications"))?;
+                let mut changes = notifications::read_filter(params.get("notifications"))?;
                 changes.retain(|change| match change {
                     Change::List(kind) => registry.serves(*kind),
                     Change::Resource(uri) => {
@@ -135,23 +140,23 @@ impl Connection {
                 return self.listen(
                     changes,
                     #[cfg(feature = "tasks")]
-                    Following::plan(&self.engine.tasks, params.get("notifications"), terms)?,
+                    Following::plan(&self.running.tasks, params.get("notifications"), meta)?,
                 );
             }
             #[cfg(feature = "tasks")]
-            Method::Task(action) => return self.engine.tasks.plan(action, params, terms),
+            Method::Task(action) => return self.running.tasks.plan(action, params, meta),
             Method::Initialize | Method::Discover => {
                 let kinds: Vec<_> =
                     Kind::ALL.into_iter().filter(|kind| registry.serves(*kind)).collect();
                 if method == Method::Initialize {
-                    *self.session.handshake.write() = Some(terms.handshake());
+                    *self.session.handshake.write() = Some(meta.handshake());
                     for (listener, kind) in
                         listener.iter().flat_map(|l| kinds.iter().map(move |kind| (l, kind)))
                     {
                         listener.want(Change::List(*kind))?;
                     }
                 }
-                let settings = &self.engine.settings;
+                let settings = &self.running.config;
                 let extensions = settings.extensions.clone();
                 #[cfg(feature = "tasks")]
                 let extensions = {
@@ -162,7 +167,7 @@ impl Connection {
                     }
                     all
                 };
-                return Ok(Plan::Reply(Reply::Offer(Box::new(Offer {
+                return Ok(Plan::Reply(Reply::ServerCapabilities(Box::new(ServerCapabilities {
                     kinds,
                     completes: registry.all().any(|definition| definition.completes()),
                     extensions,
@@ -192,10 +197,10 @@ impl Connection {
         changes: Vec<Change>,
         #[cfg(feature = "tasks")] mut following: Option<Following>,
     ) -> Result<Plan, Error> {
-        let engine = self.engine.clone();
-        let membership = Membership::new(engine.hub.clone(), None);
-        let acknowledged = notice::filter(&changes);
-        changes.into_iter().try_for_each(|change| membership.listener.want(change))?;
+        let running = self.running.clone();
+        let subscription = SubscriptionGuard::new(running.state.clone(), None);
+        let acknowledged = notifications::filter(&changes);
+        changes.into_iter().try_for_each(|change| subscription.listener.want(change))?;
         let stream = move |ctx: Context| -> Work<Reply> {
             let exchange = ctx.exchange;
             Box::pin(async move {
@@ -205,10 +210,13 @@ impl Connection {
                 if let Some(following) = &mut following {
                     following.agree(&exchange, &mut acknowledged).await?;
                 }
-                let message =
-                    notice::on_stream(notice::ACKNOWLEDGED, acknowledged, Some(&exchange.id));
+                let message = notifications::on_stream(
+                    notifications::ACKNOWLEDGED,
+                    acknowledged,
+                    Some(&exchange.id),
+                );
                 if exchange.send(&message, Urgency::Ordinary).await.is_ok() {
-                    let announcing = announce(&engine, &membership, &exchange);
+                    let announcing = announce(&running, &subscription, &exchange);
                     #[cfg(feature = "tasks")]
                     if let Some(following) = following {
                         race(announcing, following.run(&exchange)).await;
@@ -224,13 +232,13 @@ impl Connection {
 }
 
 /// Sends changes on a listen stream until it or the server closes.
-async fn announce(engine: &Engine, membership: &Membership, exchange: &Exchange) {
+async fn announce(running: &RunningServer, subscription: &SubscriptionGuard, exchange: &Exchange) {
     let mut is_open = true;
     while is_open {
-        let changes = race(membership.listener.next_changes(), engine.closing.raised()).await;
+        let changes = race(subscription.listener.next_changes(), running.closing.raised()).await;
         is_open = changes.is_some();
-        for change in changes.unwrap_or_else(|| membership.listener.take_changes()) {
-            let message = notice::change(&change, Some(&exchange.id));
+        for change in changes.unwrap_or_else(|| subscription.listener.take_changes()) {
+            let message = notifications::change(&change, Some(&exchange.id));
             is_open &= exchange.send(&message, Urgency::Ordinary).await.is_ok();
         }
     }

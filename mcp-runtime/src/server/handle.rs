@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::audience::Audience;
 use super::registry::Registry;
+use super::subscriptions::Subscriptions;
 use crate::call::{Flag, Shared, loggable, trace_value};
 use crate::handler::Definition;
 use crate::sync::RwLock;
@@ -20,7 +20,7 @@ use crate::{
 pub(crate) struct Hub {
     pub shared: Arc<Shared>,
     pub registry: Arc<RwLock<Registry>>,
-    pub audience: Audience,
+    pub subscriptions: Subscriptions,
     #[cfg(feature = "tasks")]
     pub(super) relay: super::relay::Relay,
     pub shutdown: Flag,
@@ -28,11 +28,11 @@ pub(crate) struct Hub {
 
 impl Default for Hub {
     fn default() -> Self {
-        let audience = Audience::default();
+        let subscriptions = Subscriptions::default();
         Self {
             shared: Arc::default(),
-            registry: audience.registry.clone(),
-            audience,
+            registry: subscriptions.registry.clone(),
+            subscriptions,
             #[cfg(feature = "tasks")]
             relay: super::relay::Relay::default(),
             shutdown: Flag::default(),
@@ -151,7 +151,7 @@ impl ServerHandle {
         let mut data = loggable(data);
         self.0.shared.secrets.with(None).value(&mut data);
         trace_value(level, "server", &data);
-        self.0.audience.log(level, data, &self.0.shared.drops);
+        self.0.subscriptions.log(level, data, &self.0.shared.drops);
     }
 
     /// Sends a custom notification to every legacy client. The modern revision has no place for
@@ -159,7 +159,7 @@ impl ServerHandle {
     pub fn notify<N: Notification + Serialize>(&self, notification: &N) {
         let drops = &self.0.shared.drops;
         match model::params_of(notification) {
-            Ok(params) => self.0.audience.notify(
+            Ok(params) => self.0.subscriptions.notify(
                 N::METHOD,
                 &jsonrpc::encode_call(None, N::METHOD, &params),
                 drops,
@@ -187,7 +187,7 @@ impl Hub {
         #[cfg(feature = "tasks")]
         self.relay.announce(change);
         #[cfg(not(feature = "tasks"))]
-        self.audience.announce(&change);
+        self.subscriptions.announce(&change);
     }
 }
 

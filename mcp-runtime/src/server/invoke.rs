@@ -10,7 +10,7 @@ use tracing::{Instrument, Span};
 
 use super::dispatch::Plan;
 use super::registry::Registry;
-use super::{Call, Engine, Job, Next, span};
+use super::{Call, Execution, Next, RunningServer, span};
 use crate::call::{Ending, Exchange, Work, Working, share_worker, spawn_on};
 use crate::error::{Error, describe};
 use crate::handler::Definition;
@@ -28,7 +28,7 @@ pub(super) struct Invocation {
     /// Empty unless a resource is read.
     uri: String,
     #[cfg(feature = "elicit")]
-    retry: crate::wire::question::Retry,
+    retry: crate::wire::input_request::Retry,
 }
 
 pub(super) fn plan(
@@ -54,7 +54,7 @@ pub(super) fn plan(
         digits: digits.map(Box::new),
         uri,
         #[cfg(feature = "elicit")]
-        retry: crate::wire::question::Retry::take(params),
+        retry: crate::wire::input_request::Retry::take(params),
     })
 }
 
@@ -78,18 +78,23 @@ fn find(
 }
 
 impl Invocation {
-    pub fn into_job(self, engine: &Arc<Engine>, working: Working, span: Span) -> Job {
+    pub fn into_execution(
+        self,
+        running: &Arc<RunningServer>,
+        working: Working,
+        span: Span,
+    ) -> Execution {
         let Self { definition, mut arguments, digits, uri, .. } = self;
-        let wrappers = (!engine.settings.wrappers.is_empty())
-            .then(|| Next { engine: engine.clone(), depth: 0 });
+        let wrappers = (!running.config.wrappers.is_empty())
+            .then(|| Next { running: running.clone(), depth: 0 });
         #[cfg(feature = "tasks")]
         if definition.task.is_some() {
-            let takes_tasks = crate::wire::task::is_declared(&working.0.terms);
+            let takes_tasks = crate::wire::task::is_declared(&working.0.meta);
             working
                 .0
-                .allow_task(takes_tasks.then(|| engine.tasks.keeper(definition.scopes.clone())));
+                .allow_task(takes_tasks.then(|| running.tasks.keeper(definition.scopes.clone())));
         }
-        let job = async move {
+        let execution = async move {
             let (exchange, is_wrapped) = (&working.0, wrappers.is_some());
             #[cfg(feature = "elicit")]
             if let Err(refusal) =
@@ -130,26 +135,26 @@ impl Invocation {
             let ending = ending.map(|reply| exchange.uncached_if_retry(reply));
             respond(exchange, definition.kind == Kind::Tool, uri, ending).await;
         };
-        boxed(job, span)
+        boxed(execution, span)
     }
 }
 
 /// A job for work that is no call of a handler, though it may run the user's functions.
-pub(super) fn work_job(
+pub(super) fn execute(
     working: Working,
     span: Span,
     start: Box<dyn FnOnce(Context) -> Work<Reply> + Send>,
-) -> Job {
-    let job = async move {
+) -> Execution {
+    let execution = async move {
         let exchange = &working.0;
         let ending = exchange.drive(|| start(Context::new(exchange.clone()))).await;
         respond(exchange, false, "", ending).await;
     };
-    boxed(job, span)
+    boxed(execution, span)
 }
 
-fn boxed(job: impl Future<Output = ()> + Send + 'static, span: Span) -> Job {
-    if span.is_disabled() { Box::pin(job) } else { Box::pin(job.instrument(span)) }
+fn boxed(execution: impl Future<Output = ()> + Send + 'static, span: Span) -> Execution {
+    if span.is_disabled() { Box::pin(execution) } else { Box::pin(execution.instrument(span)) }
 }
 
 fn respond<'a>(

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine as _};
 
-use super::Engine;
+use super::RunningServer;
 use super::dispatch::Plan;
 use super::registry::Registry;
 use crate::call::{Origin, Work};
@@ -49,7 +49,7 @@ impl Pager {
 }
 
 pub(super) fn plan(
-    engine: &Engine,
+    running: &RunningServer,
     registry: &Registry,
     list: List,
     params: &Params<'_>,
@@ -66,13 +66,13 @@ pub(super) fn plan(
     let visible =
         |list| registry.listed(list, start.0).filter(|(_, handler)| origin.allows(&handler.scopes));
     let listers = visible(List::Templates).filter(|(_, template)| template.has_lister());
-    let size = engine.env.limits.page_size;
+    let size = running.config.limits.page_size;
     let mut sources: Vec<_> = (visible(list).take(size.saturating_add(1)))
         .chain(listers.filter(|_| list == List::Resources))
         .map(|(position, definition)| (position, definition.clone()))
         .collect();
     sources.sort_by_key(|(position, _)| *position);
-    let mut cache = engine.settings.list_caches[list.kind() as usize];
+    let mut cache = running.config.list_caches[list.kind() as usize];
     // Scopes filter a list by caller, and so may a template's own function once there are callers.
     let may_differ = |handler: &Definition| {
         !handler.scopes.is_empty() || handler.has_lister() && origin.token().is_some()

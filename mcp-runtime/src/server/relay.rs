@@ -22,8 +22,8 @@ impl Relay {
         }
         let hub = Arc::downgrade(hub);
         backend.subscribe(Box::new(move |event| match (hub.upgrade(), event) {
-            (Some(hub), Event::Changed(change)) => hub.audience.announce(change),
-            (Some(hub), Event::Missed) => hub.audience.announce_everything(),
+            (Some(hub), Event::Changed(change)) => hub.subscriptions.announce(change),
+            (Some(hub), Event::Missed) => hub.subscriptions.announce_everything(),
             (None, _) | (_, Event::Task(_)) => {}
         }));
         *chosen = Some(backend.clone());

@@ -5,15 +5,15 @@ use tracing::{Span, field};
 
 use crate::jsonrpc::Params;
 use crate::model::Kind;
-use crate::wire::{Method, Terms};
+use crate::wire::{Method, RequestMeta};
 use crate::{Error, RequestId, json};
 
-pub(super) fn of(method: Method, id: &RequestId, params: &Params<'_>, terms: &Terms) -> Span {
+pub(super) fn of(method: Method, id: &RequestId, params: &Params<'_>, meta: &RequestMeta) -> Span {
     let subject = |kind| {
         let member = method.subject().filter(|_| method == Method::Invoke(kind))?;
         params.text(member).ok().map(json::excerpt)
     };
-    let meta = |key| terms.meta.get(key).and_then(Value::as_str);
+    let traced = |key| meta.rest.get(key).and_then(Value::as_str);
     // The macro evaluates these fields only if a subscriber wants the span.
     tracing::info_span!(
         target: "mcp::request",
@@ -24,15 +24,15 @@ pub(super) fn of(method: Method, id: &RequestId, params: &Params<'_>, terms: &Te
         },
         otel.kind = "server",
         mcp.method.name = method.name(),
-        mcp.protocol.version = terms.revision.as_str(),
+        mcp.protocol.version = meta.revision.as_str(),
         jsonrpc.request.id = id.to_string(),
         gen_ai.operation.name = subject(Kind::Tool).map(|_| "execute_tool"),
         gen_ai.tool.name = subject(Kind::Tool).as_deref(),
         gen_ai.prompt.name = subject(Kind::Prompt).as_deref(),
         mcp.resource.uri = subject(Kind::Resource).as_deref(),
-        traceparent = meta("traceparent"),
-        tracestate = meta("tracestate"),
-        baggage = meta("baggage"),
+        traceparent = traced("traceparent"),
+        tracestate = traced("tracestate"),
+        baggage = traced("baggage"),
         "error.type" = field::Empty,
     )
 }

@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::lines::Lines;
 use crate::call::{Flag, Outbox, race};
-use crate::server::{Connection, Engine};
+use crate::server::{Connection, RunningServer};
 use crate::sync::Mutex;
 use crate::{Error, Server};
 
@@ -23,11 +23,11 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub fn new(engine: Arc<Engine>) -> Self {
-        let outbox = Outbox::new(engine.env.limits.queued_output);
+    pub fn new(running: Arc<RunningServer>) -> Self {
+        let outbox = Outbox::new(running.config.limits.queued_output);
         let (input_ended, output_ended, failure) = Default::default();
         Self {
-            connection: Connection::on_stream(engine, outbox.clone()),
+            connection: Connection::on_stream(running, outbox.clone()),
             outbox,
             input_ended,
             output_ended,
@@ -36,7 +36,7 @@ impl Stream {
     }
 
     pub fn lines(&self) -> Lines {
-        Lines::new(self.connection.engine.env.limits.message_size)
+        Lines::new(self.connection.running.config.limits.message_size)
     }
 
     pub fn end_input(&self, outcome: io::Result<()>) {
@@ -66,11 +66,11 @@ impl Stream {
 
     /// Waits for a reason to stop, then drains the requests and the output.
     pub async fn until_drained(&self, signal: impl Future) -> Result<(), Error> {
-        let engine = &self.connection.engine;
-        race(self.input_ended.raised(), race(signal, engine.hub.shutdown.raised())).await;
-        engine.drain().await;
+        let running = &self.connection.running;
+        race(self.input_ended.raised(), race(signal, running.state.shutdown.raised())).await;
+        running.drain().await;
         self.outbox.close();
-        let patience = engine.env.limits.drain_period.max(std::time::Duration::from_secs(1));
+        let patience = running.config.limits.drain_period.max(std::time::Duration::from_secs(1));
         if tokio::time::timeout(patience, self.output_ended.raised()).await.is_err() {
             tracing::warn!("gave up on output that the client does not read");
         }
@@ -78,13 +78,13 @@ impl Stream {
     }
 
     async fn read_from(&self, reader: impl AsyncRead) -> io::Result<()> {
-        let (mut reader, mut lines, mut jobs) = (pin!(reader), self.lines(), Vec::new());
+        let (mut reader, mut lines, mut executions) = (pin!(reader), self.lines(), Vec::new());
         while !lines.has_ended() {
             let count = reader.read(lines.spare()).await?;
             lines.filled(count);
             while let Some(line) = lines.next() {
-                self.connection.receive_line(line, &self.outbox, &mut jobs);
-                jobs.drain(..).for_each(|job| self.connection.engine.spawn(job));
+                self.connection.receive_line(line, &self.outbox, &mut executions);
+                executions.drain(..).for_each(|execution| self.connection.running.spawn(execution));
                 self.outbox.room().await;
                 tokio::task::coop::consume_budget().await;
             }
@@ -118,7 +118,7 @@ impl Server {
         reader: impl AsyncRead,
         writer: impl AsyncWrite,
     ) -> Result<(), Error> {
-        Stream::new(Engine::start(self)?).serve(reader, writer).await
+        Stream::new(RunningServer::start(self)?).serve(reader, writer).await
     }
 }
 

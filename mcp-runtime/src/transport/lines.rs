@@ -3,7 +3,7 @@
 use crate::call::{Outbox, Responder};
 use crate::error::{Error, code};
 use crate::jsonrpc::{self, Message};
-use crate::server::{Connection, Job};
+use crate::server::{Connection, Execution};
 
 /// What a pipe holds, and so the most that one read brings.
 const CHUNK: usize = 64 << 10;
@@ -152,15 +152,15 @@ impl Connection {
         &self,
         line: Line<'_>,
         outbox: &std::sync::Arc<Outbox>,
-        jobs: &mut Vec<Job>,
+        executions: &mut Vec<Execution>,
     ) {
         let responder = Responder::new(outbox.clone());
         match line {
-            Line::Whole(bytes) => self.receive(bytes, responder, jobs),
+            Line::Whole(bytes) => self.receive(bytes, responder, executions),
             Line::TooLong(start) => {
                 let refused =
-                    Message::refused(start, too_long(self.engine.env.limits.message_size));
-                jobs.extend(self.receive_one(refused, 0, responder));
+                    Message::refused(start, too_long(self.running.config.limits.message_size));
+                executions.extend(self.receive_one(refused, 0, responder));
             }
         }
     }

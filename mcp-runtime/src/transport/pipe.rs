@@ -10,7 +10,7 @@ use super::io::{Stream, write_out};
 use super::lines::{Line, Lines, too_long};
 use crate::call::{BoxFuture, Flag, Limits, Outbox, race};
 use crate::client::{Inbox, Link, LinkError, Outgoing};
-use crate::server::Engine;
+use crate::server::RunningServer;
 use crate::{Client, ClientBuilder, Error, Server};
 
 pub(super) struct Pipe {
@@ -105,7 +105,7 @@ impl ClientBuilder {
     pub async fn connect_server(self, server: Server) -> Result<Client, Error> {
         let (near, far) = tokio::io::duplex(64 << 10);
         let (reader, writer) = tokio::io::split(far);
-        tokio::spawn(Stream::new(Engine::start(server)?).serve(reader, writer));
+        tokio::spawn(Stream::new(RunningServer::start(server)?).serve(reader, writer));
         let (reader, writer) = tokio::io::split(near);
         self.connect_io(reader, writer).await
     }

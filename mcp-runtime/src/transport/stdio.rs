@@ -17,7 +17,7 @@ use std::time::Duration;
 use super::io::Stream;
 use super::lines::Lines;
 use super::platform;
-use crate::server::{Engine, Job, Watchdog};
+use crate::server::{Execution, RunningServer, Watchdog};
 use crate::sync::Mutex;
 use crate::{Error, Server};
 
@@ -55,7 +55,7 @@ impl Server {
     /// # Errors
     /// If the set-up is wrong, the standard streams were taken before, or they fail.
     pub async fn serve_stdio(self) -> Result<(), Error> {
-        let stream = Stream::new(Engine::start(self)?);
+        let stream = Stream::new(RunningServer::start(self)?);
         let terminated = platform::terminated().map_err(Error::connection)?;
         let stdio = Stdio::start(stream)
             .map_err(|error| Error::connection(format!("cannot serve on stdio: {error}")))?;
@@ -89,7 +89,7 @@ impl Stdio {
         let this = self.clone();
         self.readers.fetch_add(1, SeqCst);
         let reader = thread::Builder::new().name("mcp-reader".into()).spawn(move || {
-            let _runtime = this.engine().runtime.enter();
+            let _runtime = this.running().runtime.enter();
             this.read_on(input).into_iter().for_each(|outcome| this.stream.end_input(outcome));
             this.readers.fetch_sub(1, SeqCst);
         });
@@ -105,24 +105,24 @@ impl Stdio {
         }
     }
 
-    fn engine(&self) -> &Engine {
-        &self.stream.connection.engine
+    fn running(&self) -> &RunningServer {
+        &self.stream.connection.running
     }
 
     /// Reads to the end of input, or returns `None` when another thread has taken over.
     fn read_on(&self, mut input: Box<Input>) -> Option<io::Result<()>> {
-        let (outbox, mut jobs) = (&self.stream.outbox, Vec::new());
+        let (outbox, mut executions) = (&self.stream.outbox, Vec::new());
         loop {
             self.begin_turn();
             let mut has_room = true;
             while has_room && let Some(line) = input.lines.next() {
-                self.stream.connection.receive_line(line, outbox, &mut jobs);
+                self.stream.connection.receive_line(line, outbox, &mut executions);
                 // A batch starts on the runtime, where one member cannot hold up the next.
-                while jobs.len() > 1 {
-                    self.engine().spawn(jobs.remove(0));
+                while executions.len() > 1 {
+                    self.running().spawn(executions.remove(0));
                 }
-                if let Some(job) = jobs.pop() {
-                    input = self.set_down_during(input, || self.start_job(job))?;
+                if let Some(execution) = executions.pop() {
+                    input = self.set_down_during(input, || self.begin(execution))?;
                 }
                 has_room = outbox.has_room();
             }
@@ -131,7 +131,7 @@ impl Stdio {
             })?;
             self.end_turn();
             if !has_room {
-                self.engine().runtime.block_on(outbox.room());
+                self.running().runtime.block_on(outbox.room());
             } else if input.lines.has_ended() {
                 return Some(Ok(()));
             } else {
@@ -168,12 +168,12 @@ impl Stdio {
         self.set_down.lock().take_if(|input| input.handovers == handovers)
     }
 
-    fn start_job(&self, mut job: Job) {
+    fn begin(&self, mut execution: Execution) {
         // The runtime polls a job again as soon as it has it, so no wake-up is lost to this waker.
         let is_done = self.readers.load(SeqCst) < MOST_READERS
-            && job.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready();
+            && execution.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready();
         if !is_done {
-            self.engine().spawn(job);
+            self.running().spawn(execution);
         }
     }
 
@@ -191,7 +191,7 @@ impl Stdio {
 
     /// Writes whatever is queued while the reader is not about to.
     fn write_on(&self) {
-        while self.engine().runtime.block_on(poll_fn(|cx| self.stream.outbox.poll_filled(cx))) {
+        while self.running().runtime.block_on(poll_fn(|cx| self.stream.outbox.poll_filled(cx))) {
             let is_trickle = self.write(&mut self.output.lock());
             if is_trickle {
                 // More is surely coming, and letting it gather saves most of the system calls.

@@ -274,7 +274,13 @@ pub(crate) fn read_tool_output(mut result: Value) -> Result<ToolOutput, Error> {
     let mut meta = json::object(result["_meta"].take());
     meta.remove(key::SERVER_INFO);
     let content = blocks.into_iter().map(Content::from_object).collect();
-    Ok(ToolOutput { content, structured, is_error: result["isError"] == true, meta })
+    Ok(ToolOutput {
+        content,
+        structured,
+        is_error: result["isError"] == true,
+        meta,
+        unknown: Object::new(),
+    })
 }
 
 pub(crate) fn read_prompt(mut result: Value) -> Result<PromptOutput, Error> {

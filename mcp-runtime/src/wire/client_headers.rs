@@ -8,7 +8,7 @@ use super::Method;
 use super::header_names::{METHOD, NAME, REVISION, unwrapped};
 use crate::Revision;
 use crate::json::Object;
-use crate::schema::Mirror;
+use crate::schema::HeaderParam;
 
 /// The headers of a GET or DELETE, which carries no message.
 pub(crate) fn for_revision(revision: Revision) -> HeaderMap {
@@ -20,7 +20,7 @@ pub(crate) fn for_message(
     revision: Revision,
     method: &str,
     params: &Object,
-    mirrors: &[Mirror],
+    header_params: &[HeaderParam],
 ) -> Result<HeaderMap, http::Error> {
     let known = Method::named(method);
     // No revision is agreed yet, and a server refuses a header that names one it does not know.
@@ -36,14 +36,14 @@ pub(crate) fn for_message(
     {
         headers.insert(NAME, encoded(subject)?);
     }
-    for mirror in mirrors {
-        let argument = params.get("arguments").and_then(|all| all.pointer(&mirror.pointer));
+    for param in header_params {
+        let argument = params.get("arguments").and_then(|all| all.pointer(&param.pointer));
         let value = match argument {
             None | Some(Value::Null) => continue,
             Some(Value::String(text)) => encoded(text)?,
             Some(other) => encoded(&other.to_string())?,
         };
-        headers.try_insert(HeaderName::try_from(format!("mcp-param-{}", mirror.name))?, value)?;
+        headers.try_insert(HeaderName::try_from(format!("mcp-param-{}", param.name))?, value)?;
     }
     Ok(headers)
 }

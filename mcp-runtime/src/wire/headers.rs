@@ -8,11 +8,11 @@ use serde_json::Value;
 
 use super::header_names::unwrapped;
 pub(crate) use super::header_names::{METHOD, NAME, REVISION, SESSION};
-use super::terms::{text_of, undeclared, unsupported};
+use super::request_meta::{text_of, undeclared, unsupported};
 use super::{Handshake, Method, key};
 use crate::error::{Error, code};
 use crate::jsonrpc::{Message, Request};
-use crate::schema::Mirror;
+use crate::schema::HeaderParam;
 use crate::{Revision, json};
 
 /// How a POST is served.
@@ -123,21 +123,21 @@ pub(crate) fn service_of(headers: &HeaderMap, message: &Message<'_>) -> Result<S
 }
 
 /// Checks the `Mcp-Param-*` headers of a modern call against its arguments.
-pub(crate) fn check_mirrors(
+pub(crate) fn check_params(
     headers: &HeaderMap,
-    mirrors: &[Mirror],
+    header_params: &[HeaderParam],
     arguments: &Value,
 ) -> Result<(), Error> {
-    mirrors.iter().try_for_each(|mirror| {
-        let header = format!("Mcp-Param-{}", mirror.name);
+    header_params.iter().try_for_each(|param| {
+        let header = format!("Mcp-Param-{}", param.name);
         // Repair would unpack such a string later, after a gateway has decided without the header.
-        let mut parents = mirror.pointer.match_indices('/').map(|(end, _)| &mirror.pointer[..end]);
+        let mut parents = param.pointer.match_indices('/').map(|(end, _)| &param.pointer[..end]);
         if parents.any(|parent| arguments.pointer(parent).is_some_and(Value::is_string)) {
             return Err(mismatch(header, "stands for an argument inside a string; send an object"));
         }
         match (
             decoded(headers, &header)?,
-            arguments.pointer(&mirror.pointer).filter(|value| !value.is_null()),
+            arguments.pointer(&param.pointer).filter(|value| !value.is_null()),
         ) {
             (None, None) => Ok(()),
             (Some(_), None) => Err(mismatch(header, "stands for an argument that the body lacks")),

@@ -1,7 +1,5 @@
 //! The wire form of each revision. No other module branches on a revision.
 
-#[cfg(all(feature = "client", feature = "elicit"))]
-pub(crate) mod answer;
 #[cfg(feature = "client")]
 pub(crate) mod client;
 #[cfg(feature = "http-client")]
@@ -11,19 +9,21 @@ mod downgrade;
 pub(crate) mod header_names;
 #[cfg(feature = "http")]
 pub(crate) mod headers;
-mod method;
-pub(crate) mod notice;
 #[cfg(feature = "elicit")]
-pub(crate) mod question;
+pub(crate) mod input_request;
+#[cfg(all(feature = "client", feature = "elicit"))]
+pub(crate) mod input_response;
+mod method;
+pub(crate) mod notifications;
 mod reply;
+mod request_meta;
 #[cfg(feature = "tasks")]
 pub(crate) mod task;
-mod terms;
 
 pub(crate) use downgrade::{Listing, render_resource};
 pub(crate) use method::{Change, List, Method, is_standard_notification};
-pub(crate) use reply::{Identity, Offer, Page, Reply, write_error, write_response};
-pub(crate) use terms::{Handshake, LogFilter, Terms};
+pub(crate) use reply::{Identity, Page, Reply, ServerCapabilities, write_error, write_response};
+pub(crate) use request_meta::{Handshake, LogFilter, RequestMeta};
 #[cfg(feature = "tasks")]
 pub(crate) use {
     method::TaskAction,

@@ -18,7 +18,7 @@ use crate::{
 pub(crate) enum Reply {
     Empty,
     /// The answer to `initialize` or `server/discover`.
-    Offer(Box<Offer>),
+    ServerCapabilities(Box<ServerCapabilities>),
     Page(Page),
     Tool(ToolOutput),
     Prompt {
@@ -32,7 +32,7 @@ pub(crate) enum Reply {
     /// The end of a round: the open questions by key, and the sealed state.
     #[cfg(feature = "elicit")]
     InputRequired {
-        requests: std::collections::BTreeMap<String, super::question::Question>,
+        requests: std::collections::BTreeMap<String, super::input_request::InputRequest>,
         state: String,
     },
     /// In place of the result of a call that has become a task.
@@ -43,7 +43,7 @@ pub(crate) enum Reply {
 }
 
 #[derive(Debug)]
-pub(crate) struct Offer {
+pub(crate) struct ServerCapabilities {
     pub kinds: Vec<Kind>,
     pub completes: bool,
     pub extensions: Object,
@@ -131,8 +131,8 @@ pub(crate) fn write_response(
     let mut cache = None;
     match reply {
         Reply::Empty => {}
-        Reply::Offer(offer) => {
-            write_offer(&mut result, revision, server, *offer);
+        Reply::ServerCapabilities(offer) => {
+            write_capabilities(&mut result, revision, server, *offer);
             cache = Some(CacheHint::default());
         }
         Reply::Page(page) => {
@@ -245,7 +245,12 @@ fn write_tool_output(result: &mut Members<'_>, revision: Revision, output: ToolO
     output.meta
 }
 
-fn write_offer(result: &mut Members<'_>, revision: Revision, server: &Identity, offer: Offer) {
+fn write_capabilities(
+    result: &mut Members<'_>,
+    revision: Revision,
+    server: &Identity,
+    offer: ServerCapabilities,
+) {
     let mut capabilities = json!({ "logging": {} });
     for kind in offer.kinds {
         capabilities[kind.plural()] = json!({ "listChanged": offer.announces });

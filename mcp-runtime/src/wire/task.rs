@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{Terms, key};
+use super::{RequestMeta, key};
 use crate::error::{Error, code};
 use crate::{RequestId, jsonrpc};
 
@@ -57,14 +57,14 @@ pub(crate) fn timestamp() -> String {
 }
 
 /// Some clients declare the extension in a legacy handshake too, where it means nothing.
-pub(crate) fn is_declared(terms: &Terms) -> bool {
-    let extensions = terms.peer.capabilities.get("extensions");
-    !terms.revision.has_sessions() && extensions.is_some_and(|all| all[EXTENSION].is_object())
+pub(crate) fn is_declared(meta: &RequestMeta) -> bool {
+    let extensions = meta.peer.capabilities.get("extensions");
+    !meta.revision.has_sessions() && extensions.is_some_and(|all| all[EXTENSION].is_object())
 }
 
 /// Refuses a client that does not take tasks. `subject` is what it asked for.
-pub(crate) fn require(terms: &Terms, subject: &str) -> Result<(), Error> {
-    if is_declared(terms) {
+pub(crate) fn require(meta: &RequestMeta, subject: &str) -> Result<(), Error> {
+    if is_declared(meta) {
         return Ok(());
     }
     let message = format!(

@@ -11,7 +11,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::settings::Settings;
+use super::config::Config;
 use crate::Error;
 use crate::wire::Change;
 
@@ -82,7 +82,7 @@ pub(crate) trait Backend: Send + Sync {
 }
 
 /// The backend that the settings ask for. Must be called inside a runtime.
-pub(super) fn open(settings: &Settings) -> Result<Arc<dyn Backend>, Error> {
+pub(super) fn open(settings: &Config) -> Result<Arc<dyn Backend>, Error> {
     #[cfg(feature = "redis")]
     if let Some(address) = &settings.redis {
         return Ok(Arc::new(redis::Redis::open(address, settings.info.name())?));

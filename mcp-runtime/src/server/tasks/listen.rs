@@ -13,7 +13,7 @@ use super::watch::Watch;
 use crate::Error;
 use crate::call::{Exchange, Urgency};
 use crate::json::Object;
-use crate::wire::{Terms, task};
+use crate::wire::{RequestMeta, task};
 
 /// Each costs a read of the store at every tick.
 const MOST_FOLLOWED: usize = 256;
@@ -31,13 +31,13 @@ impl Following {
     pub fn plan(
         tasks: &Arc<Tasks>,
         filter: Option<&Value>,
-        terms: &Terms,
+        meta: &RequestMeta,
     ) -> Result<Option<Self>, Error> {
         let ids = task::read_filter(filter)?;
         if ids.is_empty() {
             return Ok(None);
         }
-        task::require(terms, "taskIds")?;
+        task::require(meta, "taskIds")?;
         if ids.len() > MOST_FOLLOWED {
             let problem = format!("one stream can follow at most {MOST_FOLLOWED} tasks");
             return Err(Error::invalid_params(problem));

@@ -3,7 +3,7 @@
 //! The record in the backend is the truth. Any replica reads, answers and cancels a task by
 //! compare-and-swap on it, and the replica that runs the handler follows it: see `keeper`.
 
-mod keeper;
+mod driver;
 mod listen;
 mod record;
 mod requests;

@@ -12,7 +12,7 @@ use crate::json::Object;
 use crate::jsonrpc::Params;
 use crate::server::dispatch::Plan;
 use crate::wire::task::{self, Status};
-use crate::wire::{Method, Reply, TaskAction, Terms};
+use crate::wire::{Method, Reply, RequestMeta, TaskAction};
 use crate::{Context, Error};
 
 impl Tasks {
@@ -20,10 +20,10 @@ impl Tasks {
         self: &Arc<Self>,
         action: TaskAction,
         params: &mut Params<'_>,
-        terms: &Terms,
+        meta: &RequestMeta,
     ) -> Result<Plan, Error> {
         let method = Method::Task(action).name();
-        task::require(terms, method)?;
+        task::require(meta, method)?;
         let (tasks, id) = (self.clone(), params.text("taskId")?.to_owned());
         let answers = match (action, params.take("inputResponses")) {
             (TaskAction::Update, Some(Value::Object(answers))) => answers,

@@ -35,7 +35,8 @@ impl Tasks {
         origin: &Origin,
         scopes: Vec<String>,
     ) -> Result<Record, Error> {
-        let id = format!("{:0ID_LENGTH$x}", u128::from_le_bytes(crate::call::questions::random()?));
+        let id =
+            format!("{:0ID_LENGTH$x}", u128::from_le_bytes(crate::call::input_requests::random()?));
         let record = Record::new(id, origin.principal(), scopes, &self.settings);
         let super::TaskSettings { most, lifetime, lease, .. } = self.settings;
         let keeping = Keeping { lifetime, lease, most_records: most };

@@ -15,7 +15,7 @@ use crate::call::{Exchange, Origin, Outbox, Responder, Working};
 use crate::server::backend::{
     self, Backend, Event, Keeping, Pending, Stored, Subscriber, Unavailable,
 };
-use crate::server::settings::Settings;
+use crate::server::config::Config;
 use crate::wire::task::{Status, Task};
 use crate::wire::{Handshake, Reply};
 use crate::{Context, Error, RequestId, Revision, ToolOutput, json};
@@ -65,7 +65,7 @@ struct Replica {
 }
 
 fn replicas() -> [Replica; 2] {
-    let store = backend::open(&Settings::new("shared".into(), "1".into())).unwrap();
+    let store = backend::open(&Config::new("shared".into(), "1".into())).unwrap();
     [store.clone(), store].map(|store| {
         let line = Arc::new(Line { store, is_cut: false.into() });
         let settings = TaskSettings { lease: LEASE, ..TaskSettings::default() };
@@ -81,9 +81,9 @@ impl Replica {
     /// The test plays the handler.
     async fn start(&self) -> Result<(String, Context, Working), Error> {
         let (outbox, mut response) = (Outbox::new(1 << 20), Vec::new());
-        let terms = Handshake::anonymous(Revision::NEWEST).into();
+        let meta = Handshake::anonymous(Revision::NEWEST).into();
         let session = Context::detached().exchange.session.clone();
-        let exchange = Exchange::new(RequestId::number(1), terms, session, "job".into());
+        let exchange = Exchange::new(RequestId::number(1), meta, session, "job".into());
         let working = exchange.open(Responder::new(outbox.clone())).unwrap();
         working.0.allow_task(Some(self.tasks.keeper(Vec::new())));
         let ctx = Context::new(working.0.clone());

@@ -10,16 +10,16 @@ use crate::sync::Mutex;
 
 /// Bounded by the requests in flight, since each keeper and each listen stream is one.
 #[derive(Default)]
-pub(super) struct Watchers(Mutex<HashMap<String, Vec<Arc<Bell>>>>);
+pub(super) struct Watchers(Mutex<HashMap<String, Vec<Arc<TaskWaker>>>>);
 
 #[derive(Default)]
-struct Bell {
+struct TaskWaker {
     is_keeper: bool,
     written: Mutex<BTreeSet<String>>,
     rung: Notify,
 }
 
-impl Bell {
+impl TaskWaker {
     fn ring(&self, id: &str) {
         self.written.lock().insert(id.into());
         self.rung.notify_one();
@@ -29,12 +29,13 @@ impl Bell {
 pub(super) struct Watch {
     watchers: Arc<Watchers>,
     ids: Vec<String>,
-    bell: Arc<Bell>,
+    bell: Arc<TaskWaker>,
 }
 
 impl Watchers {
     pub fn hear(&self, event: &Event) {
-        let ring = |(id, bells): (&String, &Vec<Arc<Bell>>)| bells.iter().for_each(|b| b.ring(id));
+        let ring =
+            |(id, bells): (&String, &Vec<Arc<TaskWaker>>)| bells.iter().for_each(|b| b.ring(id));
         match event {
             Event::Task(id) => self.0.lock().get_key_value(id).into_iter().for_each(ring),
             Event::Missed => self.0.lock().iter().for_each(ring),
@@ -48,7 +49,8 @@ impl Watchers {
     }
 
     pub fn watch(self: &Arc<Self>, ids: Vec<String>, is_keeper: bool) -> Watch {
-        let (mut all, bell) = (self.0.lock(), Arc::new(Bell { is_keeper, ..Bell::default() }));
+        let (mut all, bell) =
+            (self.0.lock(), Arc::new(TaskWaker { is_keeper, ..TaskWaker::default() }));
         ids.iter().for_each(|id| all.entry(id.clone()).or_default().push(bell.clone()));
         Watch { watchers: self.clone(), ids, bell }
     }

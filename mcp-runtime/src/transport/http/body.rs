@@ -29,27 +29,27 @@ enum Kind {
 }
 
 /// The reading end of an outbox. Dropping it is how a closed response shows.
-pub(super) struct Outlet {
+pub(super) struct ResponseStream {
     pub outbox: Arc<Outbox>,
     pub lease: Lease,
     /// The request that a closed response cancels. Legacy requests run on.
     pub cancels: Option<RequestId>,
 }
 
-impl Drop for Outlet {
+impl Drop for ResponseStream {
     fn drop(&mut self) {
         let connection = self.lease.connection();
         let running = self
             .cancels
             .take()
-            .and_then(|id| connection.engine.env.find(connection.session.id, id));
+            .and_then(|id| connection.running.env.find(connection.session.id, id));
         running.iter().for_each(|exchange| exchange.cancel());
         self.outbox.abandon();
     }
 }
 
 struct Events {
-    outlet: Outlet,
+    stream: ResponseStream,
     batch: Vec<u8>,
     interval: Duration,
     silence: Pin<Box<Sleep>>,
@@ -69,9 +69,9 @@ impl HttpBody {
     }
 
     /// If nothing is queued yet it begins with a comment, since proxies hold back bare headers.
-    pub(super) fn events(outlet: Outlet, interval: Duration) -> Response {
+    pub(super) fn events(stream: ResponseStream, interval: Duration) -> Response {
         let events = Events {
-            outlet,
+            stream,
             batch: Vec::new(),
             interval,
             silence: Box::pin(sleep(Duration::ZERO)),
@@ -88,7 +88,7 @@ impl HttpBody {
 
 impl Events {
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
-        let outbox = &self.outlet.outbox;
+        let outbox = &self.stream.outbox;
         // Being asked for more is the only sign that the last batch has been taken.
         outbox.written(&mut self.batch);
         let piece = match outbox.poll_filled(cx) {

@@ -10,18 +10,18 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, header};
 use http_body::Body;
 
-use super::body::{EVENTS, Outlet};
+use super::body::{EVENTS, ResponseStream};
 use super::refusal::Refusal;
 use super::sessions::Sessions;
 use super::settings::HttpSettings;
 use super::{BoxError, HttpBody, Response, gate};
 use crate::call::{HttpRequest, Origin, Outbox, race};
-use crate::server::Engine;
+use crate::server::RunningServer;
 use crate::wire::headers::{self, REVISION, SESSION, Service};
 use crate::{Error, Server};
 
 pub(super) struct Endpoint {
-    pub engine: Arc<Engine>,
+    pub running: Arc<RunningServer>,
     pub settings: HttpSettings,
     pub sessions: Sessions,
     /// Otherwise a router has chosen the path.
@@ -30,14 +30,14 @@ pub(super) struct Endpoint {
 
 impl Endpoint {
     pub fn start(mut server: Server, checks_path: bool) -> Result<Arc<Self>, Error> {
-        let settings: HttpSettings = server.settings.transports.remove().unwrap_or_default();
+        let settings: HttpSettings = server.config.modules.get();
         #[cfg(feature = "auth")]
         let has_verifier =
             settings.auth.as_ref().map(|auth| server.problems.extend(auth.problems())).is_some();
         #[cfg(not(feature = "auth"))]
         let has_verifier = false;
         for handler in server
-            .hub
+            .state
             .registry
             .read()
             .all()
@@ -48,22 +48,22 @@ impl Endpoint {
                 handler.name
             ));
         }
-        let engine = Engine::start(server)?;
-        engine.hub.audience.expect_no_stream();
+        let running = RunningServer::start(server)?;
+        running.state.subscriptions.expect_no_stream();
         let sessions = Sessions::new(settings.max_sessions, settings.session_idle_timeout);
-        Ok(Arc::new(Self { engine, settings, sessions, checks_path }))
+        Ok(Arc::new(Self { running, settings, sessions, checks_path }))
     }
 
     pub async fn drain(&self) {
-        self.engine.closing.raise();
+        self.running.closing.raise();
         self.sessions.close_streams();
-        self.engine.drain().await;
+        self.running.drain().await;
         self.sessions.end_all();
     }
 
     /// The status tells a load balancer that another replica may be tried.
     pub fn check_open(&self) -> Result<(), Refusal> {
-        if self.engine.closing.is_raised() {
+        if self.running.closing.is_raised() {
             let message = "the server is shutting down; this request was not started";
             return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message));
         }
@@ -151,17 +151,17 @@ impl Endpoint {
         }
         self.check_open()?;
         let lease = self.sessions.find(headers, origin.principal())?;
-        let outbox = Outbox::new(self.engine.env.limits.queued_output);
+        let outbox = Outbox::new(self.running.config.limits.queued_output);
         lease.stream_to(&outbox);
         Ok(HttpBody::events(
-            Outlet { outbox, lease, cancels: None },
+            ResponseStream { outbox, lease, cancels: None },
             self.settings.keep_alive_interval,
         ))
     }
 
     #[cfg(feature = "auth")]
     fn scopes(&self) -> Vec<String> {
-        let registry = self.engine.hub.registry.read();
+        let registry = self.running.state.registry.read();
         let scopes: std::collections::BTreeSet<_> =
             registry.all().flat_map(|handler| &handler.scopes).collect();
         scopes.into_iter().cloned().collect()
@@ -210,7 +210,7 @@ impl Server {
         let (alive, mut dropped) = tokio::sync::mpsc::channel(1);
         let draining = endpoint.clone();
         tokio::spawn(async move {
-            if race(draining.engine.hub.shutdown.raised(), dropped.recv()).await.is_some() {
+            if race(draining.running.state.shutdown.raised(), dropped.recv()).await.is_some() {
                 draining.drain().await;
             }
         });

@@ -46,10 +46,10 @@ impl Server {
         let mut connections = JoinSet::new();
         race(
             accept_all(listener, &endpoint, &mut connections),
-            race(terminated, endpoint.engine.hub.shutdown.raised()),
+            race(terminated, endpoint.running.state.shutdown.raised()),
         )
         .await;
-        let drained_by = Instant::now() + endpoint.engine.env.limits.drain_period;
+        let drained_by = Instant::now() + endpoint.running.config.limits.drain_period;
         endpoint.drain().await;
         // All has been answered, but a long answer may still be on its way to a slow client.
         let deadline = drained_by.max(Instant::now() + LEAST_READING_TIME);
@@ -66,8 +66,8 @@ async fn accept_all(
 ) {
     // Enough for every request and every session's stream, so that refusals can still be sent.
     let most = endpoint
-        .engine
-        .env
+        .running
+        .config
         .limits
         .in_flight
         .saturating_add(endpoint.settings.max_sessions)
@@ -99,7 +99,7 @@ async fn serve_connection(socket: TcpStream, endpoint: Arc<Endpoint>) {
             .max_buf_size(endpoint.settings.max_header_size.saturating_mul(2).max(128 << 10))
             .serve_connection(TokioIo::new(socket), service)
     );
-    let outcome = match race(connection.as_mut(), endpoint.engine.closing.raised()).await {
+    let outcome = match race(connection.as_mut(), endpoint.running.closing.raised()).await {
         Some(outcome) => outcome,
         None => {
             connection.as_mut().graceful_shutdown();

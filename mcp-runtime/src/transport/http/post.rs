@@ -9,7 +9,7 @@ use http_body::Body;
 use http_body_util::BodyExt;
 use tokio::time::timeout;
 
-use super::body::{EVENTS, JSON, Outlet};
+use super::body::{EVENTS, JSON, ResponseStream};
 use super::endpoint::Endpoint;
 use super::gate::accepts;
 use super::refusal::Refusal;
@@ -17,14 +17,14 @@ use super::sessions::Lease;
 use super::{BoxError, HttpBody, Response};
 use crate::call::{Origin, Outbox, Responder};
 use crate::jsonrpc::{self, Message};
-use crate::server::{Connection, Job};
+use crate::server::{Connection, Execution};
 use crate::transport::lines::too_long;
 use crate::wire::Method;
 use crate::wire::headers::{self, SESSION, Service};
 
 /// A message that the dispatcher has taken.
 struct Posted {
-    outlet: Outlet,
+    stream: ResponseStream,
     service: Service,
     /// Absent for a batch, a notification or a response.
     id: Option<crate::RequestId>,
@@ -48,7 +48,8 @@ impl Endpoint {
                 "`Content-Type` must be application/json",
             ));
         }
-        let (limit, patience) = (self.engine.env.limits.message_size, self.settings.body_timeout);
+        let (limit, patience) =
+            (self.running.config.limits.message_size, self.settings.body_timeout);
         let too_large = || Refusal::of(StatusCode::PAYLOAD_TOO_LARGE, too_long(limit));
         if body.size_hint().lower() > limit as u64 {
             return Err(too_large());
@@ -89,7 +90,7 @@ impl Endpoint {
                 format!("`Accept` must take {JSON} or {EVENTS}"),
             ));
         }
-        let Posted { outlet, service, id, callbacks } =
+        let Posted { stream, service, id, callbacks } =
             self.dispatch(headers, origin, &body, takes_events)?;
         drop(body);
         if let Some(callbacks) = callbacks {
@@ -98,9 +99,9 @@ impl Endpoint {
         let session_id = match service {
             Service::Opening
                 if self.settings.stores_sessions
-                    && outlet.lease.connection().revision().is_some() =>
+                    && stream.lease.connection().revision().is_some() =>
             {
-                let stored = self.sessions.insert(&outlet.lease);
+                let stored = self.sessions.insert(&stream.lease);
                 Some(stored.map_err(|refusal| refusal.answering(id.clone()))?)
             }
             _ => None,
@@ -108,7 +109,7 @@ impl Endpoint {
 
         // The status depends on how the handler begins, so the headers wait for its first output.
         let interval = self.settings.keep_alive_interval;
-        let first_output = poll_fn(|cx| outlet.outbox.poll_filled(cx));
+        let first_output = poll_fn(|cx| stream.outbox.poll_filled(cx));
         let has_output = if takes_events {
             timeout(interval, first_output).await.ok()
         } else {
@@ -122,13 +123,13 @@ impl Endpoint {
         {
             return Err(Refusal::from(auth.insufficient_scope(lacks)).answering(id));
         }
-        let status = outlet.outbox.lone_response().map(|(code, was_rejected)| {
+        let status = stream.outbox.lone_response().map(|(code, was_rejected)| {
             code.map_or(StatusCode::OK, |code| headers::status_of(code, service, !was_rejected))
         });
         let mut response = match status {
             Some(status) if takes_json || status != StatusCode::OK => {
                 let mut json = Vec::new();
-                outlet.outbox.take(&mut json);
+                stream.outbox.take(&mut json);
                 json.pop();
                 HttpBody::json(status, json)
             }
@@ -136,7 +137,7 @@ impl Endpoint {
             None if has_output == Some(false) && (id.is_none() || !takes_events) => {
                 HttpBody::empty(StatusCode::ACCEPTED)
             }
-            _ => HttpBody::events(outlet, interval),
+            _ => HttpBody::events(stream, interval),
         };
         response.headers_mut().extend(session_id.map(|id| (SESSION, id)));
         Ok(response)
@@ -151,7 +152,7 @@ impl Endpoint {
     ) -> Result<Posted, Refusal> {
         let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
         let body = &*crate::json::mend_surrogates(body);
-        let message = match crate::footprint::check(body, self.engine.env.limits.message_size) {
+        let message = match crate::footprint::check(body, self.running.config.limits.message_size) {
             Ok(()) => jsonrpc::split_batch(body).is_none().then(|| Message::parse(body)),
             Err(error) => Some(Message::refused(body, error)),
         };
@@ -179,26 +180,30 @@ impl Endpoint {
             .connection_for(service, headers, origin.principal())
             .map_err(|refusal| refusal.answering(id.clone()))?;
 
-        let outbox = Outbox::single_use(self.engine.env.limits.queued_output, can_stream);
+        let outbox = Outbox::single_use(self.running.config.limits.queued_output, can_stream);
         let mut responder = Responder::new(outbox.clone());
         responder.origin = origin.clone();
-        let (mut jobs, mut callbacks) = (Vec::new(), None);
+        let (mut executions, mut callbacks) = (Vec::new(), None);
         match message {
-            None => lease.connection().receive(body, responder, &mut jobs),
+            None => lease.connection().receive(body, responder, &mut executions),
             Some(message) => {
-                let job = lease.connection().receive_one(message, body.len(), responder);
-                if id.is_some() { jobs.extend(job) } else { callbacks = job.map(tokio::spawn) }
+                let execution = lease.connection().receive_one(message, body.len(), responder);
+                if id.is_some() {
+                    executions.extend(execution)
+                } else {
+                    callbacks = execution.map(tokio::spawn)
+                }
             }
         }
-        for job in jobs {
-            self.engine.spawn(if service == Service::Alone {
-                job
+        for execution in executions {
+            self.running.spawn(if service == Service::Alone {
+                execution
             } else {
-                holding(lease.clone(), job)
+                holding(lease.clone(), execution)
             });
         }
         let cancels = id.clone().filter(|_| service == Service::Alone);
-        Ok(Posted { outlet: Outlet { outbox, lease, cancels }, service, id, callbacks })
+        Ok(Posted { stream: ResponseStream { outbox, lease, cancels }, service, id, callbacks })
     }
 
     fn connection_for(
@@ -211,7 +216,7 @@ impl Endpoint {
             return self.sessions.find(headers, principal);
         }
         let is_alone = service == Service::Alone || !self.settings.stores_sessions;
-        let connection = Connection::over_http(self.engine.clone(), is_alone);
+        let connection = Connection::over_http(self.running.clone(), is_alone);
         if service == Service::InSession {
             *connection.session.handshake.write() = Some(headers::assumed_handshake(headers));
         }
@@ -242,9 +247,9 @@ impl Endpoint {
 }
 
 /// Keeps a session from expiring under a call whose response was closed.
-fn holding(lease: Lease, job: Job) -> Job {
+fn holding(lease: Lease, execution: Execution) -> Execution {
     Box::pin(async move {
-        job.await;
+        execution.await;
         drop(lease);
     })
 }

@@ -40,13 +40,13 @@ impl Default for HttpSettings {
 
 impl Server {
     fn with_http(mut self, change: impl FnOnce(&mut HttpSettings)) -> Self {
-        change(self.settings.transports.get_or_insert_default());
+        self.config.modules.edit(change);
         self
     }
 
     #[cfg(feature = "cli")]
     pub(crate) fn served_path(&self) -> String {
-        self.settings.transports.get::<HttpSettings>().cloned().unwrap_or_default().path
+        self.config.modules.get::<HttpSettings>().path
     }
 
     /// Sets the path that [`serve_http`](Self::serve_http) serves. The default is `/mcp`.

@@ -52,9 +52,10 @@ impl HttpLink {
     }
 
     async fn post(&self, message: Outgoing) -> Result<(), LinkError> {
-        let Outgoing { body, id, method, params, revision, credentials, mirrors } = message;
-        let mut headers = client_headers::for_message(revision, &method, &params, &mirrors)
-            .map_err(|error| Error::protocol(format!("{method} cannot be sent: {error}")))?;
+        let Outgoing { body, id, method, params, revision, credentials, header_params } = message;
+        let mut headers =
+            client_headers::for_message(revision, &method, &params, &header_params)
+                .map_err(|error| Error::protocol(format!("{method} cannot be sent: {error}")))?;
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
 

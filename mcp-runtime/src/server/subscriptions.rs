@@ -13,7 +13,7 @@ use super::registry::Registry;
 use crate::call::{DropLog, Outbox, Session, Urgency, until, with_buffer};
 use crate::handler::uri::fingerprint;
 use crate::sync::{Mutex, RwLock};
-use crate::wire::{Change, notice};
+use crate::wire::{Change, notifications};
 use crate::{DropReason, Error, Level};
 
 /// Changes that come within this time of the first are sent together, each once.
@@ -23,7 +23,7 @@ const MOST_HELD_LOGS: usize = 256;
 const MOST_SUBSCRIBED_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
-pub(crate) struct Audience {
+pub(crate) struct Subscriptions {
     /// Knows which URIs are spellings of one resource.
     pub(super) registry: Arc<RwLock<Registry>>,
     listeners: Mutex<HashMap<usize, Arc<Listener>>>,
@@ -58,22 +58,22 @@ struct Interest {
 }
 
 /// Keeps a listener in the audience.
-pub(crate) struct Membership {
+pub(crate) struct SubscriptionGuard {
     hub: Arc<Hub>,
     pub listener: Arc<Listener>,
 }
 
-impl Membership {
+impl SubscriptionGuard {
     pub fn new(hub: Arc<Hub>, session: Option<Arc<Session>>) -> Self {
         let listener = Arc::new(Listener { session, ..Listener::default() });
-        hub.audience.listeners.lock().insert(Arc::as_ptr(&listener).addr(), listener.clone());
+        hub.subscriptions.listeners.lock().insert(Arc::as_ptr(&listener).addr(), listener.clone());
         Self { hub, listener }
     }
 }
 
-impl Drop for Membership {
+impl Drop for SubscriptionGuard {
     fn drop(&mut self) {
-        self.hub.audience.listeners.lock().remove(&Arc::as_ptr(&self.listener).addr());
+        self.hub.subscriptions.listeners.lock().remove(&Arc::as_ptr(&self.listener).addr());
     }
 }
 
@@ -156,14 +156,14 @@ impl Listener {
     fn log(&self, level: Level, data: &Value, drops: &DropLog) {
         if let Some(session) = self.session.as_ref().filter(|session| level >= session.level()) {
             with_buffer(|out| {
-                notice::write_log(out, level, session.env.identity.info.name(), data);
-                self.push(notice::LOG, out, Urgency::of(level), drops);
+                notifications::write_log(out, level, session.env.identity.info.name(), data);
+                self.push(notifications::LOG, out, Urgency::of(level), drops);
             });
         }
     }
 }
 
-impl Audience {
+impl Subscriptions {
     fn all(&self) -> Vec<Arc<Listener>> {
         self.listeners.lock().values().cloned().collect()
     }
@@ -225,14 +225,14 @@ impl Audience {
                 return held.push((level, data));
             }
             drop(held);
-            return drops.outbound(notice::LOG, DropReason::QueueFull);
+            return drops.outbound(notifications::LOG, DropReason::QueueFull);
         }
         drop(held);
         for listener in streams {
             if listener.has_finished_handshake.load(Relaxed) {
                 listener.log(level, &data, drops);
             } else {
-                drops.outbound(notice::LOG, DropReason::NotInRevision);
+                drops.outbound(notifications::LOG, DropReason::NotInRevision);
             }
         }
     }
@@ -253,7 +253,7 @@ impl Audience {
         if let Some(listener) = listener.filter(|listener| !listener.is_modern.load(Relaxed)) {
             listener.is_modern.store(true, Relaxed);
             let held = std::mem::take(&mut *self.held_logs.lock());
-            held.iter().for_each(|_| drops.outbound(notice::LOG, DropReason::NotInRevision));
+            held.iter().for_each(|_| drops.outbound(notifications::LOG, DropReason::NotInRevision));
         }
     }
 }

@@ -6,17 +6,17 @@ use std::sync::{Arc, OnceLock};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::config::Config;
 use super::handle::Hub;
-use super::settings::Settings;
-use super::{Job, Server, Watchdog};
+use super::{Execution, Server, Watchdog};
 use crate::Error;
 use crate::call::{Environment, Flag, Serial, spawn_on};
 use crate::wire::Identity;
 
-pub(crate) struct Engine {
-    pub hub: Arc<Hub>,
+pub(crate) struct RunningServer {
+    pub state: Arc<Hub>,
     pub env: Arc<Environment>,
-    pub settings: Settings,
+    pub config: Config,
     pub runtime: Handle,
     #[cfg(feature = "tasks")]
     pub(super) tasks: Arc<super::tasks::Tasks>,
@@ -27,16 +27,16 @@ pub(crate) struct Engine {
     nudger: OnceLock<Option<Arc<Watchdog>>>,
 }
 
-impl Engine {
+impl RunningServer {
     /// Checks the set-up. Must be called inside a runtime.
     pub fn start(server: Server) -> Result<Arc<Self>, Error> {
-        let Server { hub, settings, mut problems, .. } = server;
-        settings.forwarded.iter().for_each(super::diagnostics::enable_forwarding);
-        for definition in hub.registry.read().all() {
-            problems.extend(definition.missing_states(&hub.shared));
+        let Server { state, config, mut problems, .. } = server;
+        config.forwarded.iter().for_each(super::diagnostics::enable_forwarding);
+        for definition in state.registry.read().all() {
+            problems.extend(definition.missing_states(&state.shared));
             definition.warn_unenforced();
             #[cfg(feature = "tasks")]
-            settings.tasks.warn_if_outlived(definition);
+            config.tasks.warn_if_outlived(definition);
         }
         if !problems.is_empty() {
             return Err(Error::setup(format!(
@@ -46,20 +46,20 @@ impl Engine {
         }
         let runtime = Handle::try_current().map_err(Error::setup)?;
         #[cfg(feature = "tasks")]
-        let backend = super::backend::open(&settings)?;
+        let backend = super::backend::open(&config)?;
         #[cfg(feature = "tasks")]
-        super::relay::Relay::offer(&hub, &backend);
-        let identity = Identity::new(settings.info.clone());
-        let mut env = Environment::new(hub.shared.clone(), settings.limits.clone(), identity);
-        env.forwarded.clone_from(&settings.forwarded);
-        env.server = Some(hub.clone());
+        super::relay::Relay::offer(&state, &backend);
+        let identity = Identity::new(config.info.clone());
+        let mut env = Environment::new(state.shared.clone(), config.limits.clone(), identity);
+        env.forwarded.clone_from(&config.forwarded);
+        env.server = Some(state.clone());
         let (closing, callbacks, nudger) = Default::default();
         Ok(Arc::new(Self {
             #[cfg(feature = "tasks")]
-            tasks: super::tasks::Tasks::new(backend, settings.tasks),
-            hub,
+            tasks: super::tasks::Tasks::new(backend, config.tasks),
+            state,
             env: Arc::new(env),
-            settings,
+            config,
             runtime,
             closing,
             callbacks,
@@ -71,7 +71,7 @@ impl Engine {
     ///
     /// A tokio worker that computes for long may be the only one that was watching timers and
     /// sockets. Spawning an empty task from outside wakes another to take that over.
-    pub fn spawn(&self, mut job: Job) {
+    pub fn spawn(&self, mut execution: Execution) {
         let nudger = self.nudger.get_or_init(|| {
             let runtime = Some(self.runtime.clone())
                 .filter(|r| r.runtime_flavor() == RuntimeFlavor::MultiThread)?;
@@ -80,7 +80,7 @@ impl Engine {
         let nudger = nudger.clone();
         self.runtime.spawn(poll_fn(move |cx| {
             nudger.iter().for_each(|nudger| nudger.begin());
-            let polled = job.as_mut().poll(cx);
+            let polled = execution.as_mut().poll(cx);
             nudger.iter().for_each(|nudger| nudger.end());
             polled
         }));

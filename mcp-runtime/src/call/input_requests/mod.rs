@@ -13,7 +13,7 @@ use serde_json::Value;
 
 pub use remember::Memorable;
 use requests::Requests;
-use round::Round;
+use round::InputRound;
 pub(crate) use seal::Seal;
 #[cfg(feature = "tasks")]
 pub(crate) use seal::random;
@@ -21,7 +21,7 @@ pub(crate) use seal::random;
 use super::{Exchange, Flag, Work, race};
 use crate::model::Kind;
 use crate::sync::Mutex;
-use crate::wire::question::{self, Question, Retry};
+use crate::wire::input_request::{self, InputRequest, Retry};
 use crate::wire::{Method, Reply};
 use crate::{CacheHint, Error, ErrorKind};
 
@@ -44,10 +44,10 @@ enum Channel {
     /// Each question is a request to the client, and the handler waits.
     Requests(Requests),
     /// Questions end the request, and the client repeats it with the answers.
-    Rounds(Round),
+    Rounds(InputRound),
     /// In rounds until the call becomes a task. Then they are in its record, and the handler waits.
     #[cfg(feature = "tasks")]
-    Task(Round, Arc<super::task::Desk>),
+    Task(InputRound, Arc<super::task::TaskChannel>),
 }
 
 /// The keys that this run of the handler has used.
@@ -77,7 +77,7 @@ impl Keys {
 }
 
 impl Dialogue {
-    fn round(&self) -> Option<&Round> {
+    fn round(&self) -> Option<&InputRound> {
         match &self.channel {
             Channel::Rounds(round) => Some(round),
             #[cfg(feature = "tasks")]
@@ -100,10 +100,10 @@ impl Exchange {
         arguments: &Value,
         retry: Retry,
     ) -> Result<(), Error> {
-        if retry.is_empty() && !question::can_be_asked(&self.terms) {
+        if retry.is_empty() && !input_request::can_be_asked(&self.meta) {
             return Ok(());
         }
-        let channel = if question::asks_in_rounds(self.terms.revision) {
+        let channel = if input_request::asks_in_rounds(self.meta.revision) {
             let binding = seal::digest(&[
                 &self.env().identity.info.name().into(),
                 &self.origin.principal().into(),
@@ -111,7 +111,7 @@ impl Exchange {
                 &if uri.is_empty() { &*self.name } else { uri }.into(),
                 arguments,
             ]);
-            self.modern_channel(Round::resume(&self.env().limits.seal, binding, retry)?)
+            self.modern_channel(InputRound::resume(&self.env().limits.seal, binding, retry)?)
         } else {
             Channel::Requests(Requests::default())
         };
@@ -120,10 +120,10 @@ impl Exchange {
         Ok(())
     }
 
-    fn modern_channel(&self, round: Round) -> Channel {
+    fn modern_channel(&self, round: InputRound) -> Channel {
         #[cfg(feature = "tasks")]
-        if let Some(desk) = self.desk() {
-            return Channel::Task(round, desk.clone());
+        if let Some(channel) = self.channel() {
+            return Channel::Task(round, channel.clone());
         }
         Channel::Rounds(round)
     }
@@ -156,7 +156,7 @@ impl Exchange {
     }
 
     /// The client's result for a question, not yet checked.
-    async fn ask(&self, key: &str, question: Question) -> Result<Value, Error> {
+    async fn ask(&self, key: &str, question: InputRequest) -> Result<Value, Error> {
         let dialogue = self.dialogue().ok_or_else(|| {
             Error::local(
                 ErrorKind::Unsupported,
@@ -172,17 +172,17 @@ impl Exchange {
                 Channel::Requests(requests) => requests.ask(self, question).await,
                 Channel::Rounds(round) => Ok(round.ask(key, question).await),
                 #[cfg(feature = "tasks")]
-                Channel::Task(round, desk) => {
+                Channel::Task(round, channel) => {
                     let text =
                         serde_json::value::to_raw_value(&question).map_err(Error::internal)?;
                     // A question that is still open when the task starts moves into it.
-                    if !desk.wanted.is_raised()
+                    if !channel.wanted.is_raised()
                         && let Some(answer) =
-                            race(round.ask(key, question), desk.wanted.raised()).await
+                            race(round.ask(key, question), channel.wanted.raised()).await
                     {
                         return Ok(answer);
                     }
-                    desk.ask(key, text).await
+                    channel.ask(key, text).await
                 }
             }
         };

@@ -3,7 +3,7 @@
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Value, json};
 
-use super::Terms;
+use super::RequestMeta;
 use super::reply::message_json;
 use crate::Revision::{self, V2025_06_18, V2025_11_25};
 use crate::error::{Error, code};
@@ -18,26 +18,26 @@ const ELICIT: &str = "elicitation/create";
 ///
 /// It serializes as its entry in `inputRequests`.
 #[derive(Debug)]
-pub(crate) struct Question {
+pub(crate) struct InputRequest {
     method: &'static str,
     params: Value,
     /// The fields of a form that go first, since clients draw them in the order in which they come.
     leading: Vec<Value>,
 }
 
-impl Question {
+impl InputRequest {
     fn new(method: &'static str, params: Value) -> Self {
         Self { method, params, leading: Vec::new() }
     }
 
-    pub fn form(terms: &Terms, message: String, form: &Form) -> Result<Self, Error> {
-        let modes = declared(terms, "elicitation").filter(|_| terms.revision >= V2025_06_18);
+    pub fn form(meta: &RequestMeta, message: String, form: &Form) -> Result<Self, Error> {
+        let modes = declared(meta, "elicitation").filter(|_| meta.revision >= V2025_06_18);
         // A client that names no mode takes forms, as it did before there were modes.
         if !modes.is_some_and(|modes| modes.contains_key("form") || !modes.contains_key("url")) {
-            return Err(lacking(terms, "show a form", json!({ "elicitation": { "form": {} } })));
+            return Err(lacking(meta, "show a form", json!({ "elicitation": { "form": {} } })));
         }
         let mut params = json!({ "message": message, "requestedSchema": form.served });
-        if terms.revision >= V2025_11_25 {
+        if meta.revision >= V2025_11_25 {
             params["mode"] = "form".into();
         } else if form.is_derived {
             fit_first_forms(&mut params["requestedSchema"]["properties"])?;
@@ -47,23 +47,23 @@ impl Question {
     }
 
     pub fn url(
-        terms: &Terms,
+        meta: &RequestMeta,
         message: String,
         url: String,
         unique_id: impl FnOnce() -> Result<String, Error>,
     ) -> Result<Self, Error> {
-        let modes = declared(terms, "elicitation").filter(|_| terms.revision >= V2025_11_25);
+        let modes = declared(meta, "elicitation").filter(|_| meta.revision >= V2025_11_25);
         if !modes.is_some_and(|modes| modes.contains_key("url")) {
-            return Err(lacking(terms, "open a URL", json!({ "elicitation": { "url": {} } })));
+            return Err(lacking(meta, "open a URL", json!({ "elicitation": { "url": {} } })));
         }
         let mut params = json!({ "mode": "url", "message": message, "url": url });
-        if terms.revision.has_sessions() {
+        if meta.revision.has_sessions() {
             params["elicitationId"] = unique_id()?.into();
         }
         Ok(Self::new(ELICIT, params))
     }
 
-    pub fn sampling(terms: &Terms, sampling: Sampling) -> Result<Self, Error> {
+    pub fn sampling(meta: &RequestMeta, sampling: Sampling) -> Result<Self, Error> {
         let Sampling { messages, max_tokens, options: mut params } = sampling;
         let mut kinds = messages.iter().map(|message| message.content.kind());
         if let Some(kind) = kinds.find(|kind| !["text", "image", "audio"].contains(kind)) {
@@ -71,17 +71,17 @@ impl Question {
                 "a model can be sent text, images and audio, but no `{kind}` content"
             )));
         }
-        declared(terms, "sampling")
-            .ok_or_else(|| lacking(terms, "sample a model", json!({ "sampling": {} })))?;
-        let messages = messages.into_iter().map(|message| message_json(message, terms.revision));
+        declared(meta, "sampling")
+            .ok_or_else(|| lacking(meta, "sample a model", json!({ "sampling": {} })))?;
+        let messages = messages.into_iter().map(|message| message_json(message, meta.revision));
         params.insert("messages".into(), messages.collect());
         params.insert("maxTokens".into(), max_tokens.into());
         Ok(Self::new("sampling/createMessage", params.into()))
     }
 
-    pub fn roots(terms: &Terms) -> Result<Self, Error> {
-        declared(terms, "roots")
-            .ok_or_else(|| lacking(terms, "list its roots", json!({ "roots": {} })))?;
+    pub fn roots(meta: &RequestMeta) -> Result<Self, Error> {
+        declared(meta, "roots")
+            .ok_or_else(|| lacking(meta, "list its roots", json!({ "roots": {} })))?;
         Ok(Self::new("roots/list", json!({})))
     }
 
@@ -101,7 +101,7 @@ impl Question {
     }
 }
 
-impl Serialize for Question {
+impl Serialize for InputRequest {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut entry = serializer.serialize_map(Some(2))?;
         entry.serialize_entry("method", self.method)?;
@@ -136,8 +136,8 @@ impl Serialize for Ordered<'_> {
 }
 
 /// Whether the client has declared that it answers any kind of question.
-pub(crate) fn can_be_asked(terms: &Terms) -> bool {
-    ["elicitation", "sampling", "roots"].iter().any(|name| declared(terms, name).is_some())
+pub(crate) fn can_be_asked(meta: &RequestMeta) -> bool {
+    ["elicitation", "sampling", "roots"].iter().any(|name| declared(meta, name).is_some())
 }
 
 /// Whether questions go out in results and come back in retries, rather than as requests.
@@ -145,16 +145,16 @@ pub(crate) fn asks_in_rounds(revision: Revision) -> bool {
     !revision.has_sessions()
 }
 
-fn declared<'a>(terms: &'a Terms, capability: &str) -> Option<&'a Object> {
-    terms.peer.capabilities.get(capability)?.as_object()
+fn declared<'a>(meta: &'a RequestMeta, capability: &str) -> Option<&'a Object> {
+    meta.peer.capabilities.get(capability)?.as_object()
 }
 
 /// Only the modern revision has a code for this. Before it, the handler has simply failed.
-fn lacking(terms: &Terms, ability: &str, required: Value) -> Error {
+fn lacking(meta: &RequestMeta, ability: &str, required: Value) -> Error {
     let message = format!(
         "the client cannot {ability}: that needs the capability {required}, in a protocol revision that has it"
     );
-    if terms.revision.has_sessions() {
+    if meta.revision.has_sessions() {
         return Error::local(ErrorKind::Unsupported, message);
     }
     Error::coded(code::MISSING_CAPABILITY, message)

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::seal::random;
 use crate::schema::form::Form;
-use crate::wire::question::{Question, read_answer, read_roots, read_sampled};
+use crate::wire::input_request::{InputRequest, read_answer, read_roots, read_sampled};
 use crate::{Answer, Context, Error, Root, Sampled, Sampling};
 
 impl Context {
@@ -80,7 +80,7 @@ impl Context {
         message: String,
         form: &Form,
     ) -> Result<Answer<Value>, Error> {
-        let question = Question::form(&self.exchange.terms, message, form)?;
+        let question = InputRequest::form(&self.exchange.meta, message, form)?;
         self.ask(key, question, |result| {
             read_answer(result)?.try_map(|mut content| form.check(&mut content).map(|()| content))
         })
@@ -99,7 +99,8 @@ impl Context {
         url: impl Into<String>,
     ) -> Result<Answer<()>, Error> {
         let unique_id = || Ok(BASE64_URL_SAFE_NO_PAD.encode(random::<16>()?));
-        let question = Question::url(&self.exchange.terms, message.into(), url.into(), unique_id)?;
+        let question =
+            InputRequest::url(&self.exchange.meta, message.into(), url.into(), unique_id)?;
         self.ask(key, question, |result| read_answer(result)?.try_map(|_| Ok(()))).await
     }
 
@@ -108,7 +109,7 @@ impl Context {
     /// # Errors
     /// As for [`elicit`](Self::elicit); `Setup` if a message holds a resource or a link.
     pub async fn sample(&self, key: &str, sampling: Sampling) -> Result<Sampled, Error> {
-        self.ask(key, Question::sampling(&self.exchange.terms, sampling)?, read_sampled).await
+        self.ask(key, InputRequest::sampling(&self.exchange.meta, sampling)?, read_sampled).await
     }
 
     /// Asks which directories and files the client works in. It travels as
@@ -117,13 +118,13 @@ impl Context {
     /// # Errors
     /// As for [`elicit`](Self::elicit).
     pub async fn roots(&self, key: &str) -> Result<Vec<Root>, Error> {
-        self.ask(key, Question::roots(&self.exchange.terms)?, read_roots).await
+        self.ask(key, InputRequest::roots(&self.exchange.meta)?, read_roots).await
     }
 
     async fn ask<T>(
         &self,
         key: &str,
-        question: Question,
+        question: InputRequest,
         read: impl FnOnce(Value) -> Result<T, String>,
     ) -> Result<T, Error> {
         read(self.exchange.ask(key, question).await?).map_err(|problem| unusable(key, problem))

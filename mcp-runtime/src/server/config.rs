@@ -6,13 +6,14 @@ use tracing_subscriber::filter::Targets;
 
 use super::Server;
 use super::around::Wrapper;
+use super::modules::ModuleSettings;
 use crate::call::{Limits, Receivers};
 use crate::json::Object;
 use crate::model::Kind;
 use crate::{CacheHint, Implementation};
 
 #[derive(Clone)]
-pub(crate) struct Settings {
+pub(crate) struct Config {
     pub info: Implementation,
     pub instructions: Option<String>,
     pub extensions: Object,
@@ -25,12 +26,10 @@ pub(crate) struct Settings {
     pub tasks: super::tasks::TaskSettings,
     #[cfg(feature = "redis")]
     pub redis: Option<super::backend::redis::Address>,
-    /// Settings of the layers above this one, by their types.
-    #[cfg(feature = "http")]
-    pub transports: http::Extensions,
+    pub modules: ModuleSettings,
 }
 
-impl Settings {
+impl Config {
     pub fn new(name: String, version: String) -> Self {
         Self {
             info: Implementation::new(name, version),
@@ -45,8 +44,7 @@ impl Settings {
             tasks: Default::default(),
             #[cfg(feature = "redis")]
             redis: None,
-            #[cfg(feature = "http")]
-            transports: http::Extensions::new(),
+            modules: ModuleSettings::default(),
         }
     }
 }
@@ -57,13 +55,13 @@ pub(crate) const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 impl Server {
     /// Sets the name that hosts show to people.
     pub fn title(mut self, title: impl Into<String>) -> Self {
-        self.settings.info.0.insert("title".into(), title.into().into());
+        self.config.info.0.insert("title".into(), title.into().into());
         self
     }
 
     /// Tells the model how to use this server.
     pub fn instructions(mut self, instructions: impl Into<String>) -> Self {
-        self.settings.instructions = Some(instructions.into());
+        self.config.instructions = Some(instructions.into());
         self
     }
 
@@ -72,7 +70,7 @@ impl Server {
     ///
     /// Gemini CLI's `wait_for_previous` is always among them.
     pub fn ignore_keys(mut self, keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.settings.limits.ignored_keys.extend(keys.into_iter().map(Into::into));
+        self.config.limits.ignored_keys.extend(keys.into_iter().map(Into::into));
         self
     }
 
@@ -93,45 +91,45 @@ impl Server {
     }
 
     fn list_cache(mut self, kind: Kind, hint: CacheHint) -> Self {
-        self.settings.list_caches[kind as usize] = hint;
+        self.config.list_caches[kind as usize] = hint;
         self
     }
 
     /// Sets the most items on a page of a list. The default is 1,000, because some hosts read only
     /// the first page.
     pub fn page_size(mut self, items: usize) -> Self {
-        self.settings.limits.page_size = items.max(1);
+        self.config.limits.page_size = items.max(1);
         self
     }
 
     /// Sets the size in bytes above which a message is refused. The default is 32 MiB.
     pub fn max_message_size(mut self, bytes: usize) -> Self {
-        self.settings.limits.message_size = bytes;
+        self.config.limits.message_size = bytes;
         self
     }
 
     /// Sets how many requests may run at once; more are refused. The default is 16,384.
     pub fn max_in_flight(mut self, requests: usize) -> Self {
-        self.settings.limits.in_flight = requests;
+        self.config.limits.in_flight = requests;
         self
     }
 
     /// Sets how many bytes may wait for one slow client. Past that, awaited messages wait, others
     /// are dropped, and input is not read. The default is 8 MiB.
     pub fn max_queued_output(mut self, bytes: usize) -> Self {
-        self.settings.limits.queued_output = bytes.max(1);
+        self.config.limits.queued_output = bytes.max(1);
         self
     }
 
     /// Sets how long running requests get at shutdown. The default is 10 s.
     pub fn drain_period(mut self, period: Duration) -> Self {
-        self.settings.limits.drain_period = period.min(FOR_EVER);
+        self.config.limits.drain_period = period.min(FOR_EVER);
         self
     }
 
     /// Sets how long shielded work gets, from the start of a shutdown. The default is 60 s.
     pub fn shield_period(mut self, period: Duration) -> Self {
-        self.settings.limits.shield_period = period.min(FOR_EVER);
+        self.config.limits.shield_period = period.min(FOR_EVER);
         self
     }
 
@@ -142,13 +140,13 @@ impl Server {
             self.problems
                 .push(format!("`progress_step` is a share from 0 to 1, such as 0.05, not {share}"));
         }
-        self.settings.limits.progress_step = share;
+        self.config.limits.progress_step = share;
         self
     }
 
     /// Sets how long a smaller step may be held back. The default is 1 s; zero sends every report.
     pub fn progress_interval(mut self, period: Duration) -> Self {
-        self.settings.limits.progress_interval = period.min(FOR_EVER);
+        self.config.limits.progress_interval = period.min(FOR_EVER);
         self
     }
 }

@@ -1,4 +1,4 @@
-//! The terms of a request: its revision, its client, and the feedback that it wants.
+//! What a request says in `_meta`, or its handshake for it: its revision, its client, and the feedback that it wants.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -88,15 +88,15 @@ pub(crate) enum LogFilter {
 }
 
 #[derive(Debug)]
-pub(crate) struct Terms {
+pub(crate) struct RequestMeta {
     pub revision: Revision,
     pub peer: Arc<Peer>,
     pub logs: LogFilter,
     /// `_meta` without the keys that the fields above stand for.
-    pub meta: Object,
+    pub rest: Object,
 }
 
-impl Terms {
+impl RequestMeta {
     /// Decides per message, so that a probe does not fix the era of a connection.
     pub fn of(
         method: Option<Method>,
@@ -104,14 +104,14 @@ impl Terms {
         handshake: impl FnOnce() -> Option<Handshake>,
     ) -> Result<Self, Error> {
         let (mut declared, mut info, mut capabilities, mut level) = (None, "null", "null", None);
-        let mut meta = Object::new();
+        let mut rest = Object::new();
         for (name, raw) in &params.meta {
             match &**name {
                 key::REVISION => declared = Some(*raw),
                 key::CLIENT_INFO => info = raw.get(),
                 key::CAPABILITIES => capabilities = raw.get(),
                 key::LOG_LEVEL => level = Some(*raw).filter(|raw| raw.get() != "null"),
-                _ => drop(meta.insert(name.to_string(), parse_meta(raw.get())?)),
+                _ => drop(rest.insert(name.to_string(), parse_meta(raw.get())?)),
             }
         }
         let declared = declared.map(|raw| text_of(key::REVISION, raw)).transpose()?;
@@ -121,7 +121,7 @@ impl Terms {
                 Some(raw) => LogFilter::From(text_of(key::LOG_LEVEL, raw)?.0.parse()?),
                 None => LogFilter::Nothing,
             };
-            return Ok(Self { revision, peer: Peer::from_meta(info, capabilities)?, logs, meta });
+            return Ok(Self { revision, peer: Peer::from_meta(info, capabilities)?, logs, rest });
         }
         let handshake = match (method, declared) {
             (_, Some(Text(date))) if revision.is_none() => return Err(unsupported(&date)),
@@ -132,7 +132,7 @@ impl Terms {
             (_, Some(Text(date))) => handshake().ok_or_else(|| unsupported(&date))?,
             (_, None) => handshake().ok_or_else(undeclared)?,
         };
-        Ok(Self { meta, ..handshake.into() })
+        Ok(Self { rest, ..handshake.into() })
     }
 
     pub fn handshake(&self) -> Handshake {
@@ -140,13 +140,13 @@ impl Terms {
     }
 
     pub fn progress_token(&self) -> Option<&Value> {
-        self.meta.get(key::PROGRESS_TOKEN).filter(|token| token.is_string() || token.is_number())
+        self.rest.get(key::PROGRESS_TOKEN).filter(|token| token.is_string() || token.is_number())
     }
 }
 
-impl From<Handshake> for Terms {
+impl From<Handshake> for RequestMeta {
     fn from(Handshake { revision, peer }: Handshake) -> Self {
-        Self { revision, peer, logs: LogFilter::Session, meta: Object::new() }
+        Self { revision, peer, logs: LogFilter::Session, rest: Object::new() }
     }
 }
 

@@ -12,7 +12,7 @@ use super::Tasks;
 use super::store::Reader;
 use super::watch::Watch;
 use crate::Error;
-use crate::call::task::{Desk, Keeper};
+use crate::call::task::{Keeper, TaskChannel};
 use crate::call::{Exchange, race};
 
 /// Counts a keeper for as long as it lives.
@@ -27,36 +27,38 @@ impl Drop for OnDuty {
 impl Tasks {
     pub(in crate::server) fn keeper(self: &Arc<Self>, scopes: Vec<String>) -> Keeper {
         let tasks = self.clone();
-        Box::new(move |exchange, desk| {
+        Box::new(move |exchange, channel| {
             tasks.keepers.enter();
             let duty = OnDuty(tasks);
-            Box::pin(async move { duty.0.keep(&exchange, &desk, scopes).await }.in_current_span())
+            Box::pin(
+                async move { duty.0.keep(&exchange, &channel, scopes).await }.in_current_span(),
+            )
         })
     }
 
-    async fn keep(&self, exchange: &Arc<Exchange>, desk: &Desk, scopes: Vec<String>) {
+    async fn keep(&self, exchange: &Arc<Exchange>, channel: &TaskChannel, scopes: Vec<String>) {
         let expiry = Instant::now() + self.settings.lifetime;
         let task = match self.create(&exchange.origin, scopes).await {
             Ok(record) => record.task,
-            Err(refusal) => return desk.refuse(refusal),
+            Err(refusal) => return channel.refuse(refusal),
         };
         let id = task.task_id.clone();
         let watch = self.watchers.watch(vec![id.clone()], true);
         // If the request has ended, nobody learns the id, and the record is left to expire.
-        if exchange.detach(desk, task) {
-            let _ = timeout_at(expiry, self.follow(&id, desk, &watch)).await;
+        if exchange.detach(channel, task) {
+            let _ = timeout_at(expiry, self.follow(&id, channel, &watch)).await;
             exchange.release_task(&id);
         }
     }
 
     /// Returns when the record has ended or is gone. While the store is down the handler goes on,
     /// and its outcome waits.
-    async fn follow(&self, id: &str, desk: &Desk, watch: &Watch) {
+    async fn follow(&self, id: &str, channel: &TaskChannel, watch: &Watch) {
         let mut renewal = Instant::now() + self.settings.tick();
         let mut next_look = renewal;
         loop {
-            let _ = timeout_at(next_look, race(desk.changed.notified(), watch.written())).await;
-            next_look = match self.look(id, desk, &mut renewal).await {
+            let _ = timeout_at(next_look, race(channel.changed.notified(), watch.written())).await;
+            next_look = match self.look(id, channel, &mut renewal).await {
                 Ok(true) => return,
                 Ok(false) => renewal,
                 Err(_) => Instant::now() + self.settings.tick().min(self.settings.poll_interval),
@@ -65,13 +67,19 @@ impl Tasks {
     }
 
     /// Says whether the task is over.
-    async fn look(&self, id: &str, desk: &Desk, renewal: &mut Instant) -> Result<bool, Error> {
+    async fn look(
+        &self,
+        id: &str,
+        channel: &TaskChannel,
+        renewal: &mut Instant,
+    ) -> Result<bool, Error> {
         let now = Instant::now();
         if now >= *renewal {
             self.backend.renew(id, self.settings.lease).await?;
             *renewal = now + self.settings.tick();
         }
-        let record = self.revise(id, Reader::Keeper, |r| r.follow(&mut desk.notes.lock())).await?;
+        let record =
+            self.revise(id, Reader::Keeper, |r| r.follow(&mut channel.notes.lock())).await?;
         Ok(record.is_none_or(|record| record.task.status.is_final()))
     }
 }

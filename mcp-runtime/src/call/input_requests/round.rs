@@ -17,18 +17,18 @@ use crate::call::{Exchange, Limits, Work};
 use crate::json::{self, Object};
 use crate::sync::Mutex;
 use crate::wire::Reply;
-use crate::wire::question::{Question, Retry};
+use crate::wire::input_request::{InputRequest, Retry};
 
 /// One run of a handler.
-pub(super) struct Round {
+pub(super) struct InputRound {
     /// The caller and the call that the state belongs to.
     binding: Digest,
     pub is_retry: bool,
-    ledger: Mutex<Ledger>,
+    data: Mutex<RequestStateData>,
 }
 
 #[derive(Default)]
-struct Ledger {
+struct RequestStateData {
     /// By key, the digest of a question and its answer if it has one. Travels in the state.
     questions: BTreeMap<String, (String, Option<Value>)>,
     /// By key, a result as JSON text. Travels in the state.
@@ -36,7 +36,7 @@ struct Ledger {
     /// Answers that came without a state, and so without a record of what was asked.
     volunteered: Object,
     /// The `inputRequests` of this round.
-    open: BTreeMap<String, Question>,
+    open: BTreeMap<String, InputRequest>,
     /// Whether anything that decides the end of the round has changed since the last look.
     is_unsettled: bool,
     /// How many `remember`s the round must wait for.
@@ -51,68 +51,68 @@ thread_local! {
 }
 
 /// Undoes an entry in the ledger when the future that made it ends or is dropped.
-struct Undo<'a, F: Fn(&mut Ledger)>(&'a Round, F);
+struct Undo<'a, F: Fn(&mut RequestStateData)>(&'a InputRound, F);
 
-impl<F: Fn(&mut Ledger)> Drop for Undo<'_, F> {
+impl<F: Fn(&mut RequestStateData)> Drop for Undo<'_, F> {
     fn drop(&mut self) {
         self.0.change(&self.1);
     }
 }
 
-impl Round {
+impl InputRound {
     pub fn resume(seal: &Seal, binding: Digest, retry: Retry) -> Result<Self, Error> {
         let is_retry = !retry.is_empty();
         let (sealed, mut answers) = retry.read()?;
-        let mut ledger = Ledger::default();
+        let mut data = RequestStateData::default();
         if let Some(sealed) = sealed {
             let mut state = seal.open(&sealed, &binding)?;
-            ledger.remembered = json::object(state.remove("remembered").into());
+            data.remembered = json::object(state.remove("remembered").into());
             for (key, entry) in json::object(state.remove("questions").into()) {
                 let digest = entry["digest"].as_str().unwrap_or_default().to_owned();
                 let sealed_answer = json::object(entry).remove("answer");
                 let answer = sealed_answer.or_else(|| answers.remove(&key));
-                ledger.questions.insert(key, (digest, answer));
+                data.questions.insert(key, (digest, answer));
             }
         } else {
-            ledger.volunteered = answers;
+            data.volunteered = answers;
         }
-        Ok(Self { binding, is_retry, ledger: Mutex::new(ledger) })
+        Ok(Self { binding, is_retry, data: Mutex::new(data) })
     }
 
-    fn change(&self, change: impl FnOnce(&mut Ledger)) {
-        let mut ledger = self.ledger.lock();
-        change(&mut ledger);
-        ledger.is_unsettled = true;
-        let driver = if ledger.open.is_empty() { None } else { ledger.driver.take() };
-        drop(ledger);
+    fn change(&self, change: impl FnOnce(&mut RequestStateData)) {
+        let mut data = self.data.lock();
+        change(&mut data);
+        data.is_unsettled = true;
+        let driver = if data.open.is_empty() { None } else { data.driver.take() };
+        drop(data);
         driver.into_iter().for_each(Waker::wake);
     }
 
     /// Resolves at once if this very question has been answered, and otherwise never.
-    pub async fn ask(&self, key: &str, question: Question) -> Value {
+    pub async fn ask(&self, key: &str, question: InputRequest) -> Value {
         let digest = BASE64_URL_SAFE_NO_PAD.encode(seal::digest(&[&json!(question)]));
         if let Some(answer) = self.record(key, digest) {
             return answer;
         }
-        self.change(|ledger| drop(ledger.open.insert(key.into(), question)));
-        let _open = Undo(self, |ledger| drop(ledger.open.remove(key)));
+        self.change(|data| drop(data.open.insert(key.into(), question)));
+        let _open = Undo(self, |data| drop(data.open.remove(key)));
         LEFT_OPEN.set(LEFT_OPEN.get().wrapping_add(1));
         pending().await
     }
 
     /// Notes what `key` now asks, which voids an answer to anything else.
     fn record(&self, key: &str, digest: String) -> Option<Value> {
-        let mut ledger = self.ledger.lock();
-        let answer = match ledger.questions.remove(key) {
+        let mut data = self.data.lock();
+        let answer = match data.questions.remove(key) {
             Some((asked, answer)) => answer.filter(|_| asked == digest),
-            None => ledger.volunteered.remove(key),
+            None => data.volunteered.remove(key),
         };
-        ledger.questions.insert(key.into(), (digest, answer.clone()));
+        data.questions.insert(key.into(), (digest, answer.clone()));
         answer
     }
 
     pub fn recall(&self, key: &str) -> Option<String> {
-        self.ledger.lock().remembered.get(key)?.as_str().map(str::to_owned)
+        self.data.lock().remembered.get(key)?.as_str().map(str::to_owned)
     }
 
     /// Keeps the round from ending until `work` is done and its result is in the state.
@@ -121,10 +121,10 @@ impl Round {
         key: &str,
         work: impl Future<Output = anyhow::Result<String>>,
     ) -> anyhow::Result<String> {
-        self.change(|ledger| ledger.holds += 1);
-        let mut hold = Some(Undo(self, |ledger| ledger.holds -= 1));
+        self.change(|data| data.holds += 1);
+        let mut hold = Some(Undo(self, |data| data.holds -= 1));
         // The result would be lost, and the next round would do the work again.
-        if self.ledger.lock().has_ended {
+        if self.data.lock().has_ended {
             return Err(Error::cancelled().into());
         }
         let mut work = pin!(work);
@@ -138,25 +138,25 @@ impl Round {
             polled
         })
         .await?;
-        self.ledger.lock().remembered.insert(key.into(), text.as_str().into());
+        self.data.lock().remembered.insert(key.into(), text.as_str().into());
         Ok(text)
     }
 
     /// The reply that ends the round, once questions are open and a further poll has added none.
     fn ending(&self, waker: &Waker, limits: &Limits) -> Option<Result<Reply, Error>> {
-        let mut ledger = self.ledger.lock();
-        ledger.driver = Some(waker.clone());
-        if ledger.open.is_empty() || ledger.holds > 0 {
+        let mut data = self.data.lock();
+        data.driver = Some(waker.clone());
+        if data.open.is_empty() || data.holds > 0 {
             return None;
         }
-        if std::mem::take(&mut ledger.is_unsettled) {
-            drop(ledger);
+        if std::mem::take(&mut data.is_unsettled) {
+            drop(data);
             waker.wake_by_ref();
             return None;
         }
-        ledger.has_ended = true;
-        let (requests, state) = (std::mem::take(&mut ledger.open), ledger.state());
-        drop(ledger);
+        data.has_ended = true;
+        let (requests, state) = (std::mem::take(&mut data.open), data.state());
+        drop(data);
         Some(limits.seal.close(state, &self.binding).and_then(|state| {
             if state.len() >= limits.message_size {
                 return Err(Error::internal(format!(
@@ -169,7 +169,7 @@ impl Round {
     }
 }
 
-impl Ledger {
+impl RequestStateData {
     fn state(&self) -> Object {
         let questions = self.questions.iter().map(|(key, (digest, answer))| match answer {
             Some(answer) => (key.clone(), json!({ "digest": digest, "answer": answer })),

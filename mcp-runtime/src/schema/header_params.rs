@@ -6,7 +6,7 @@ use super::problem::{Path, Preview};
 
 const KEYWORD: &str = "x-mcp-header";
 /// Servers take about a hundred headers in a request.
-const MOST_MIRRORS: usize = 256;
+const MOST_PARAMS: usize = 256;
 const LONGEST_POINTER: usize = 4096;
 
 #[derive(Clone, Debug)]
@@ -14,7 +14,7 @@ const LONGEST_POINTER: usize = 4096;
     not(any(feature = "http", feature = "http-client")),
     expect(dead_code, reason = "only HTTP has headers")
 )]
-pub(crate) struct Mirror {
+pub(crate) struct HeaderParam {
     /// What follows `Mcp-Param-`.
     pub name: String,
     /// Where the argument stands, as a JSON pointer.
@@ -22,32 +22,36 @@ pub(crate) struct Mirror {
 }
 
 /// Finds the marks in an input schema, or the first that the protocol forbids.
-pub(crate) fn mirrors(root: &Value) -> Result<Vec<Mirror>, String> {
+pub(crate) fn header_params(root: &Value) -> Result<Vec<HeaderParam>, String> {
     let mut found = Vec::new();
     search(root, Some(&Path::Root), &mut found).map(|()| found)
 }
 
 /// `path` is `None` once the way has led through anything but `properties`.
-fn search(schema: &Value, path: Option<&Path<'_>>, found: &mut Vec<Mirror>) -> Result<(), String> {
+fn search(
+    schema: &Value,
+    path: Option<&Path<'_>>,
+    found: &mut Vec<HeaderParam>,
+) -> Result<(), String> {
     if let Value::Array(schemas) = schema {
         return schemas.iter().try_for_each(|schema| search(schema, None, found));
     }
     for (keyword, value) in schema.as_object().into_iter().flatten() {
         match (keyword.as_str(), value) {
             (KEYWORD, name) => {
-                let mirror = read_mark(schema, name, path.map(pointer))?;
-                if found.len() == MOST_MIRRORS || mirror.pointer.len() > LONGEST_POINTER {
+                let param = read_mark(schema, name, path.map(pointer))?;
+                if found.len() == MOST_PARAMS || param.pointer.len() > LONGEST_POINTER {
                     return Err(format!(
-                        "past the limit of {MOST_MIRRORS} headers, or of {LONGEST_POINTER} bytes for the path of one"
+                        "past the limit of {MOST_PARAMS} headers, or of {LONGEST_POINTER} bytes for the path of one"
                     ));
                 }
-                if found.iter().any(|other| other.name.eq_ignore_ascii_case(&mirror.name)) {
+                if found.iter().any(|other| other.name.eq_ignore_ascii_case(&param.name)) {
                     return Err(format!(
                         "two arguments are mirrored in the header {}",
                         Preview(name)
                     ));
                 }
-                found.push(mirror);
+                found.push(param);
             }
             (
                 "properties" | "$defs" | "definitions" | "patternProperties",
@@ -75,7 +79,7 @@ fn pointer(path: &Path<'_>) -> String {
     }
 }
 
-fn read_mark(schema: &Value, name: &Value, pointer: Option<String>) -> Result<Mirror, String> {
+fn read_mark(schema: &Value, name: &Value, pointer: Option<String>) -> Result<HeaderParam, String> {
     let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
     let text = name.as_str().filter(|text| !text.is_empty() && text.bytes().all(is_token));
     let name = Preview(name);
@@ -86,7 +90,7 @@ fn read_mark(schema: &Value, name: &Value, pointer: Option<String>) -> Result<Mi
     let is_primitive = types.peek().is_some()
         && types.all(|t| ["string", "integer", "boolean"].iter().any(|p| t == p));
     match pointer.filter(|_| is_primitive) {
-        Some(pointer) => Ok(Mirror { name: text.into(), pointer }),
+        Some(pointer) => Ok(HeaderParam { name: text.into(), pointer }),
         None => Err(format!(
             "the header {name} must mirror a string, integer or boolean outside any list, union or `$ref`"
         )),

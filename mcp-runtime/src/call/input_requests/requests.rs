@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use crate::call::{Exchange, Urgency};
 use crate::sync::Mutex;
-use crate::wire::notice;
-use crate::wire::question::Question;
+use crate::wire::input_request::InputRequest;
+use crate::wire::notifications;
 use crate::{Error, json, jsonrpc};
 
 /// The ids of the questions that the client still has to answer.
@@ -31,7 +31,7 @@ impl Drop for Sent<'_> {
 }
 
 impl Requests {
-    pub async fn ask(&self, exchange: &Exchange, question: Question) -> Result<Value, Error> {
+    pub async fn ask(&self, exchange: &Exchange, question: InputRequest) -> Result<Value, Error> {
         let mut sent = Sent { requests: self, exchange, id: None };
         let send = |id| {
             let request = question.as_request(id);
@@ -58,6 +58,6 @@ impl Requests {
 fn withdraw(exchange: &Exchange, id: u64) {
     let params = json::object(json!({ "requestId": id }));
     // Nothing may follow a cancellation, so a closed path is no fault.
-    let _ =
-        exchange.push(&jsonrpc::encode_call(None, notice::CANCELLED, &params), Urgency::Essential);
+    let _ = exchange
+        .push(&jsonrpc::encode_call(None, notifications::CANCELLED, &params), Urgency::Essential);
 }
