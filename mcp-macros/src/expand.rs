@@ -70,7 +70,10 @@ fn options(handler: &Handler) -> TokenStream {
     calls.extend(
         handler.hints.iter().map(|(hint, Keyed { value, .. })| quote!(hint(#hint, #value))),
     );
-    calls.extend(handler.strict.map(|strict| quote!(strict(#strict))));
+    calls.extend(handler.flags.iter().map(|Keyed { key, value }| {
+        let method = format_ident!("{key}");
+        quote!(#method(#value))
+    }));
     calls.extend(handler.timeout.iter().map(|Keyed { value, .. }| quote!(timeout(#value))));
     calls.extend(handler.scopes.iter().map(|scope| quote!(scope(#scope))));
     if let Some(uri) = &handler.uri {
@@ -92,11 +95,18 @@ fn options(handler: &Handler) -> TokenStream {
         quote!(lister(#lister))
     }));
     let task = handler.task.iter().map(|Keyed { key, value }| {
- let mode = format_ident!("{value}");
- let refusal = quote_spanned!(key.span()=> ::core::compile_error!("`task` needs the `tasks` feature of `mcp-runtime`; turn it on in Cargo.toml"));
- quote!(__mcp::mark_task!(__draft, __mcp::TaskMode::#mode, #refusal);)
-});
+        let mode = format_ident!("{value}");
+        with_tasks(key, &quote!(task(__mcp::TaskMode::#mode)))
+    });
     quote!(#(__draft.#calls;)* #(#task)*)
+}
+
+/// Sets an option if the runtime has the feature `tasks`, and is an error at its key otherwise.
+fn with_tasks(key: &Ident, call: &TokenStream) -> TokenStream {
+    let message =
+        format!("`{key}` needs the `tasks` feature of `mcp-runtime`; turn it on in Cargo.toml");
+    let refusal = quote_spanned!(key.span()=> ::core::compile_error!(#message));
+    quote!(__mcp::with_tasks!(__draft.#call, #refusal);)
 }
 
 /// A closure that calls the function which `complete` or `list` names.

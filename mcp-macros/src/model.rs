@@ -31,9 +31,11 @@ const TOOL_KEYS: &[Key] = &[
     ("destructive", "destructive = true"),
     ("idempotent", "idempotent = true"),
     ("open_world", "open_world = true"),
-    ("strict", "strict = true"),
     attr::TASK,
 ];
+
+/// The keys of a tool that are on or off. Each calls the method of its name on the runtime's `Draft`.
+const TOOL_FLAGS: &[Key] = &[("strict", "strict = true")];
 
 const RESOURCE_KEYS: &[Key] = &[
     ("mime", "mime = \"text/markdown\""),
@@ -79,7 +81,11 @@ impl Kind {
     }
 
     fn keys(self) -> Vec<Key> {
-        [SHARED_KEYS, [TOOL_KEYS, &[], RESOURCE_KEYS][self as usize]].concat()
+        match self {
+            Self::Tool => [SHARED_KEYS, TOOL_KEYS, TOOL_FLAGS].concat(),
+            Self::Prompt => SHARED_KEYS.into(),
+            Self::Resource => [SHARED_KEYS, RESOURCE_KEYS].concat(),
+        }
     }
 }
 
@@ -101,7 +107,7 @@ pub struct Handler {
     pub icon: Option<Expr>,
     pub meta: Option<Expr>,
     pub hints: Vec<(&'static str, Keyed<bool>)>,
-    pub strict: Option<bool>,
+    pub flags: Vec<Keyed<bool>>,
     /// The name of the runtime's `TaskMode`.
     pub task: Option<Keyed<&'static str>>,
     /// In milliseconds, like `ttl`.
@@ -224,7 +230,9 @@ impl Handler {
             icon: value(settings.take("icon", attr::text, errors)),
             meta: value(settings.take("meta", attr::object, errors)),
             hints,
-            strict: value(settings.take("strict", attr::flag, errors)),
+            flags: (TOOL_FLAGS.iter())
+                .filter_map(|(key, _)| settings.take(key, attr::flag, errors))
+                .collect(),
             task: settings.take("task", attr::task_mode, errors),
             timeout,
             scopes: value(settings.take("scopes", attr::texts, errors)).unwrap_or_default(),

@@ -13,7 +13,7 @@ pub(crate) mod code {
     pub const INVALID_PARAMS: i64 = -32602;
     pub const INTERNAL: i64 = -32603;
     pub const RESOURCE_NOT_FOUND: i64 = -32002;
-    #[cfg(any(feature = "client", feature = "http"))]
+    #[allow(dead_code, reason = "only HTTP and the client meet it")]
     pub const HEADER_MISMATCH: i64 = -32020;
     pub const MISSING_CAPABILITY: i64 = -32021;
     pub const UNSUPPORTED_REVISION: i64 = -32022;
@@ -71,6 +71,8 @@ struct Details {
     code: Option<i64>,
     data: Option<Value>,
     received: bool,
+    /// The scopes for lack of which the request was refused.
+    lacking_scopes: Vec<String>,
 }
 
 impl Error {
@@ -120,7 +122,14 @@ impl Error {
     /// A failure of this process, which has no JSON-RPC code.
     pub(crate) fn local(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let message = message.to_string();
-        Self(Arc::new(Details { kind, message, code: None, data: None, received: false }))
+        Self(Arc::new(Details {
+            kind,
+            message,
+            code: None,
+            data: None,
+            received: false,
+            lacking_scopes: Vec::new(),
+        }))
     }
 
     pub(crate) fn setup(message: impl fmt::Display) -> Self {
@@ -139,6 +148,29 @@ impl Error {
         Self::local(ErrorKind::Cancelled, "the request was cancelled")
     }
 
+    pub(crate) fn insufficient_scope(scopes: &[String]) -> Self {
+        let message = format!("this needs a token with the scopes: {}", scopes.join(" "));
+        let mut this = Self::coded(code::INVALID_REQUEST, message);
+        Arc::make_mut(&mut this.0).lacking_scopes = scopes.into();
+        this
+    }
+
+    /// Empty unless the request was refused for lack of these scopes.
+    pub(crate) fn lacking_scopes(&self) -> &[String] {
+        &self.0.lacking_scopes
+    }
+
+    /// Whether it tells the client to come back with a capability or a scope. Nothing has failed then.
+    pub(crate) fn asks_for_more(&self) -> bool {
+        self.code() == Some(code::MISSING_CAPABILITY) || !self.lacking_scopes().is_empty()
+    }
+
+    /// Changes the message and the data.
+    pub(crate) fn edit(&mut self, change: impl FnOnce(&mut String, Option<&mut Value>)) {
+        let details = Arc::make_mut(&mut self.0);
+        change(&mut details.message, details.data.as_mut());
+    }
+
     pub(crate) fn coded(code: i64, message: impl fmt::Display) -> Self {
         let kind = match code {
             code::INVALID_PARAMS => ErrorKind::InvalidParams,
@@ -151,7 +183,14 @@ impl Error {
             _ => ErrorKind::Application,
         };
         let message = message.to_string();
-        Self(Arc::new(Details { kind, message, code: Some(code), data: None, received: false }))
+        Self(Arc::new(Details {
+            kind,
+            message,
+            code: Some(code),
+            data: None,
+            received: false,
+            lacking_scopes: Vec::new(),
+        }))
     }
 
     /// Reads the `error` member of a peer's response.
@@ -166,11 +205,6 @@ impl Error {
             details.kind = ErrorKind::NotFound;
         }
         this
-    }
-
-    pub(crate) fn with_message(mut self, message: String) -> Self {
-        Arc::make_mut(&mut self.0).message = message;
-        self
     }
 
     /// The protocol error that a handler chose, wherever it stands in the chain of causes.

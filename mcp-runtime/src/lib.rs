@@ -78,12 +78,12 @@ pub use model::{
     ResourceInfo, Revision, Role, ToolOutput,
 };
 pub use server::{Call, Next, Server, ServerHandle};
+#[cfg(feature = "auth")]
+pub use transport::http::{Auth, Caller};
 #[cfg(feature = "http")]
 pub use transport::http::{HttpBody, HttpService};
 #[cfg(feature = "http-client")]
 pub use transport::http_client::TokenRequest;
-#[cfg(feature = "auth")]
-pub use {call::Caller, transport::http::Auth};
 #[cfg(feature = "elicit")]
 pub use {
     call::input_requests::Memorable,

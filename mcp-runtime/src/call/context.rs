@@ -1,15 +1,13 @@
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::progress::Phase;
-use super::{
-    Delivery, Direction, DropReason, Environment, Exchange, Limits, Session, State, Urgency,
-};
+use super::phase::Phase;
+use super::{Delivery, Direction, DropReason, Exchange, State, Urgency};
 use crate::json::Object;
-use crate::wire::{Handshake, Identity, LogFilter, RequestMeta};
 use crate::{Error, Implementation, Notification, RequestId, Revision, jsonrpc, model};
 
 /// A handler's line to the client that called it: progress, logs, notifications and cancellation.
@@ -38,11 +36,13 @@ pub struct Context {
     pub(super) scope: Option<Arc<Scope>>,
 }
 
-/// What `logger` and `phase` change.
+/// What a context knows beyond its request.
 #[derive(Clone, Default)]
 pub(super) struct Scope {
     pub logger: Option<Arc<str>>,
     pub phase: Option<Phase>,
+    /// What optional modules have given this call, each of a type of its own.
+    attachments: Vec<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Context {
@@ -50,23 +50,21 @@ impl Context {
         Self { exchange, scope: None }
     }
 
-    /// A context without a client, for calling a handler directly in a test. Its logs go to
-    /// `tracing` alone, and it is never cancelled.
-    pub fn detached() -> Self {
-        let identity = Identity::new(Implementation::new("detached".into(), "0".into()));
-        let env = Environment::new(Arc::default(), Limits::default(), identity);
-        let meta = RequestMeta {
-            logs: LogFilter::Nothing,
-            ..Handshake::anonymous(Revision::NEWEST).into()
-        };
-        let session = Session::new(Arc::new(env), false);
-        Self::new(Arc::new(Exchange::new(RequestId::number(0), meta, session, "detached".into())))
-    }
-
     pub(super) fn narrowed(&self, change: impl FnOnce(&mut Scope)) -> Self {
         let mut scope = self.scope.as_deref().cloned().unwrap_or_default();
         change(&mut scope);
         Self { exchange: self.exchange.clone(), scope: Some(Arc::new(scope)) }
+    }
+
+    #[cfg_attr(not(feature = "elicit"), expect(dead_code, reason = "no module attaches anything"))]
+    pub(crate) fn attach(&mut self, attachment: Arc<dyn Any + Send + Sync>) {
+        Arc::make_mut(self.scope.get_or_insert_default()).attachments.push(attachment);
+    }
+
+    #[cfg_attr(not(feature = "elicit"), expect(dead_code, reason = "no module attaches anything"))]
+    pub(crate) fn attached<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        let attachments = &self.scope.as_ref()?.attachments;
+        attachments.iter().find(|each| each.is::<T>())?.clone().downcast().ok()
     }
 
     /// Sends a custom notification, in order with the request's progress and logs.
@@ -76,11 +74,11 @@ impl Context {
 
     fn notify_with(&self, method: &'static str, params: Result<Object, String>) -> Delivery {
         match params {
-            Ok(params) => self.exchange.emit(method, Urgency::Ordinary, &|out| {
+            Ok(params) => Delivery::queue(&self.exchange, method, Urgency::Ordinary, &|out| {
                 jsonrpc::write_call(out, None, method, &params);
             }),
             Err(problem) => {
-                let drops = &self.exchange.env().shared.drops;
+                let drops = self.exchange.host().drops();
                 drops.report(Direction::Outbound, method, DropReason::BadParams, &problem);
                 Delivery::DONE
             }
@@ -94,7 +92,7 @@ impl Context {
     /// # Errors
     /// If the server has no such value.
     pub fn state<T: Send + Sync + 'static>(&self) -> Result<State<T>, Error> {
-        self.exchange.env().shared.states.get().ok_or_else(|| {
+        self.exchange.host().states().get().ok_or_else(|| {
             Error::setup(format!(
                 "no `{}` was given to `Server::state`",
                 std::any::type_name::<T>()

@@ -3,7 +3,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use super::drive::with_current;
+use super::driver::with_current;
 use super::{BoxFuture, DropReason, Exchange, Urgency, with_buffer};
 use crate::wire::notifications;
 
@@ -31,35 +31,32 @@ impl Drop for Held {
         }
         path.lost_logs += u64::from(self.method == notifications::LOG);
         drop(path);
-        self.exchange.env().shared.drops.outbound(self.method, reason);
+        self.exchange.host().drops().outbound(self.method, reason);
     }
 }
 
 impl Delivery {
     pub(crate) const DONE: Self = Self(None);
-}
 
-impl Exchange {
     /// Queues the notification that `write` encodes.
-    pub(super) fn emit(
-        self: &Arc<Self>,
+    pub(super) fn queue(
+        exchange: &Arc<Exchange>,
         method: &'static str,
         urgency: Urgency,
         write: &dyn Fn(&mut Vec<u8>),
     ) -> Delivery {
         with_buffer(|out| {
             write(out);
-            match self.push(out, urgency) {
+            match exchange.push(out, urgency) {
                 Ok(()) => Delivery::DONE,
                 outcome @ Err(DropReason::QueueFull) => {
-                    let (exchange, message) = (self.clone(), out.clone());
+                    let (exchange, message) = (exchange.clone(), out.clone());
                     Delivery(Some(Box::new(Held { exchange, method, message, urgency, outcome })))
                 }
                 // The logs of a task are meant for `tracing` alone.
-                #[cfg(feature = "tasks")]
-                Err(_) if method == notifications::LOG && self.is_task() => Delivery::DONE,
+                Err(_) if method == notifications::LOG && exchange.is_task() => Delivery::DONE,
                 Err(reason) => {
-                    self.env().shared.drops.outbound(method, reason);
+                    exchange.host().drops().outbound(method, reason);
                     Delivery::DONE
                 }
             }
@@ -98,8 +95,9 @@ impl Future for Delivering {
             self.waiting = None;
         }
         // One yield is enough: a stopped handler is dropped at it, and shielded work goes on.
-        match with_current(|exchange| exchange.stopped.is_raised() || exchange.env().has_one_thread)
-        {
+        match with_current(|exchange| {
+            exchange.stopped.is_raised() || exchange.session.has_one_thread
+        }) {
             Some(true) if !self.has_yielded => {
                 self.has_yielded = true;
                 cx.waker().wake_by_ref();

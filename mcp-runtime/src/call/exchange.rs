@@ -1,172 +1,119 @@
-//! One request and its ordered path to the client.
+//! One request in flight. It carries out what its [`Lifecycle`](super::lifecycle) decides.
 //!
 //! Everything that a request sends passes one lock, and its end is recorded under that lock. That
 //! is why nothing follows the response or a cancellation, whichever thread tries.
 
-use std::collections::hash_map::Entry;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, MutexGuard, OnceLock};
 use std::task::Waker;
 
+use super::drops::DropReason;
+use super::host::Host;
+use super::in_flight::Stoppable;
+use super::lifecycle::Destination;
 use super::mask::Mask;
-use super::meter::Meter;
-use super::session::READING_TIME;
-use super::{
-    DropReason, Environment, Flag, Outbox, Refused, Responder, Session, Urgency, with_buffer,
-};
-use crate::error::{Error, code};
+use super::origin::Origin;
+use super::outbox::{Urgency, with_buffer};
+use super::path::{Path, TaskOutput};
+use super::responder::Responder;
+use super::session::{READING_TIME, Session};
+use super::signal::{BoxFuture, Flag};
+use super::trace::trace_log;
+use crate::error::Error;
+use crate::jsonrpc::RequestId;
+use crate::model::Level;
 use crate::sync::Mutex;
 use crate::wire::{self, LogFilter, Reply, RequestMeta, notifications};
-use crate::{Level, RequestId};
+
+/// Has a say in when and how a request ends, as the input requests of a call do.
+pub(crate) trait Companion: Send + Sync {
+    /// The handler is waiting. A reply answers the request without it.
+    fn on_pending(&self, waker: &Waker) -> Option<Result<Reply, Error>>;
+    /// The request is about to be concluded, and can still send notifications.
+    fn on_outcome(&self, exchange: &Exchange, reply: &mut Result<Reply, Error>);
+}
 
 pub(crate) struct Exchange {
     pub id: RequestId,
     pub meta: RequestMeta,
     pub session: Arc<Session>,
-    pub origin: super::Origin,
+    pub origin: Origin,
     /// The handler's name.
     pub name: Arc<str>,
+    pub companion: OnceLock<Arc<dyn Companion>>,
     pub(super) path: Mutex<Path>,
-    /// Raised when the handler should stop, which a normal return does not do.
+    /// The lifecycle's `is_stopped`, for those who ask often or wait for it.
     pub(super) stopped: Flag,
+    /// Whether anyone hears progress, so that a report which nobody hears takes no lock.
     pub(super) wants_progress: AtomicBool,
     pub(super) is_being_polled: AtomicBool,
-    #[cfg(feature = "elicit")]
-    pub(super) questions: super::input_requests::Questions,
-    #[cfg(feature = "tasks")]
-    pub(super) task: super::task::Slot,
 }
 
-#[derive(Default)]
-pub(super) struct Path {
-    /// Gone once the request has been answered or cancelled.
-    pub responder: Option<Responder>,
-    /// The request was answered with a task, which takes what the handler still has to say.
-    pub is_task: bool,
-    /// The outcome is decided, and only the response may still be sent.
-    pub concluded: bool,
-    /// The handler is being stopped, and whoever stops it will answer.
-    pub interrupted: bool,
-    pub meter: Option<Box<Meter>>,
-    /// Logs that were dropped and that the client has not been told of.
-    pub lost_logs: u64,
-    /// Shielded or blocking work that is running.
-    pub unstoppable: u32,
-    /// How much of that work lives inside the handler's future, which must then be kept.
-    pub anchors: u32,
-    pub driver: Option<Waker>,
-}
-
-impl Path {
-    pub fn is_open(&self) -> bool {
-        !self.concluded && (self.responder.is_some() || self.is_task)
-    }
-
-    fn outbox(&self) -> Option<&Arc<Outbox>> {
-        self.responder.as_ref().filter(|_| !self.concluded).map(Responder::outbox)
-    }
-
-    pub fn push(&self, message: &[u8], urgency: Urgency) -> Result<(), DropReason> {
-        match self.outbox() {
-            Some(outbox) => Ok(outbox.push(message, urgency)?),
-            None if self.is_open() => Err(DropReason::NoStream),
-            None => Err(DropReason::RequestEnded),
-        }
-    }
-}
-
-impl From<Refused> for DropReason {
-    fn from(refused: Refused) -> Self {
-        match refused {
-            Refused::Full => Self::QueueFull,
-            Refused::Closed => Self::NoStream,
-        }
-    }
-}
-
-/// Counts a request as in flight.
+/// Counts a request's handler as running.
 pub(crate) struct Working(pub Arc<Exchange>);
-
-impl Working {
-    fn new(exchange: Arc<Exchange>) -> Self {
-        exchange.env().working.enter();
-        Self(exchange)
-    }
-}
 
 impl Drop for Working {
     fn drop(&mut self) {
         // Only a runtime that is shutting down drops a request that has no outcome.
-        let path = self.0.path.lock();
-        let is_abandoned = path.is_open() && !path.interrupted;
-        drop(path);
-        if is_abandoned {
-            self.0.cancel();
-            #[cfg(feature = "tasks")]
-            self.0.abandon_task();
-        }
-        self.0.env().working.leave();
+        self.0.abandon();
+        self.0.host().in_flight().handlers.leave();
     }
 }
 
 impl Exchange {
-    pub fn new(id: RequestId, meta: RequestMeta, session: Arc<Session>, name: Arc<str>) -> Self {
+    pub(super) fn new(
+        id: RequestId,
+        meta: RequestMeta,
+        session: Arc<Session>,
+        name: Arc<str>,
+        responder: Option<Responder>,
+    ) -> Self {
         Self {
             wants_progress: AtomicBool::new(meta.progress_token().is_some()),
+            origin: responder.as_ref().map(|to| to.origin.clone()).unwrap_or_default(),
             id,
             meta,
             session,
-            origin: super::Origin::default(),
             name,
-            path: Mutex::default(),
+            companion: OnceLock::new(),
+            path: Mutex::new(Path::new(responder)),
             stopped: Flag::default(),
             is_being_polled: AtomicBool::new(false),
-            #[cfg(feature = "elicit")]
-            questions: Default::default(),
-            #[cfg(feature = "tasks")]
-            task: Default::default(),
         }
     }
 
-    /// Puts the request in flight, or answers it with the reason why not.
-    pub fn open(mut self, responder: Responder) -> Option<Working> {
-        self.origin = responder.origin.clone();
-        let this = Arc::new(self);
-        let env = this.env();
-        let mut unanswered = env.unanswered.lock();
-        let refusal = match unanswered.entry((this.session.id, this.id.clone())) {
-            Entry::Occupied(_) => {
-                Error::coded(code::INVALID_REQUEST, "a request with this id is still in flight")
-            }
-            Entry::Vacant(_) if env.working.count() >= env.limits.in_flight => {
-                Error::internal(format!(
-                    "the server is busy with {} requests, its `max_in_flight`; this one was not started",
-                    env.limits.in_flight
-                ))
-            }
-            Entry::Vacant(slot) => {
-                this.path.lock().responder = Some(responder);
-                return Some(Working::new(slot.insert(this.clone()).clone()));
-            }
+    /// Puts a request in flight, or answers it with the reason why not.
+    pub fn open(
+        id: RequestId,
+        meta: RequestMeta,
+        session: Arc<Session>,
+        name: Arc<str>,
+        responder: Responder,
+    ) -> Option<Working> {
+        let this = Arc::new(Self::new(id, meta, session, name, Some(responder)));
+        let (host, key) = (this.host(), (this.session.id, this.id.clone()));
+        let Err(refusal) = host.in_flight().admit(key, this.clone(), host.limits().in_flight)
+        else {
+            return Some(Working(this));
         };
-        drop(unanswered);
+        let responder = this.path.lock().lifecycle.cancel()?;
         responder.refuse(Some(this.meta.revision), Some(&this.id), &refusal);
         None
     }
 
     #[inline]
-    pub fn env(&self) -> &Environment {
-        &self.session.env
+    pub fn host(&self) -> &dyn Host {
+        &*self.session.host
     }
 
     pub fn mask(&self) -> Mask<'_> {
-        self.env().shared.secrets.with(self.origin.token())
+        self.host().secrets().with(self.origin.token())
     }
 
     /// The least level that the client wants.
     #[inline]
-    pub(super) fn log_threshold(&self) -> Option<Level> {
+    fn log_threshold(&self) -> Option<Level> {
         match self.meta.logs {
             LogFilter::Session => Some(self.session.level()),
             LogFilter::From(level) => Some(level),
@@ -174,10 +121,19 @@ impl Exchange {
         }
     }
 
+    #[inline]
+    pub(super) fn wants_log(&self, level: Level) -> bool {
+        self.log_threshold().is_some_and(|least| level >= least)
+    }
+
+    pub fn is_task(&self) -> bool {
+        self.path.lock().is_task()
+    }
+
     /// Queues a notification, if the request is still open and there is room.
     pub(super) fn push(&self, message: &[u8], urgency: Urgency) -> Result<(), DropReason> {
         let mut path = self.path.lock();
-        if path.lost_logs > 0 && path.outbox().is_some_and(|outbox| outbox.has_room()) {
+        if path.lost_logs > 0 && path.channel().is_ok_and(|to| to.outbox().has_room()) {
             self.admit_losses(&mut path);
         }
         path.push(message, urgency)
@@ -187,14 +143,14 @@ impl Exchange {
     pub async fn send(&self, message: &[u8], urgency: Urgency) -> Result<(), DropReason> {
         loop {
             match self.push(message, urgency) {
-                Err(DropReason::QueueFull) => {
-                    let outbox =
-                        self.path.lock().outbox().cloned().ok_or(DropReason::RequestEnded)?;
-                    super::race(outbox.room(), self.stopped.raised())
-                        .await
-                        .ok_or(DropReason::RequestEnded)?;
-                }
+                Err(DropReason::QueueFull) => {}
                 outcome => return outcome,
+            }
+            let channel = self.path.lock().channel()?.clone();
+            tokio::select! {
+                biased;
+                () = channel.outbox().room() => {}
+                () = self.stopped.raised() => return Err(DropReason::RequestEnded),
             }
         }
     }
@@ -213,118 +169,92 @@ impl Exchange {
         });
     }
 
-    /// Answers the request, unless it has an outcome already. `failure` is logged first.
+    /// Ends the request with this reply, unless it has an outcome already. What was held back goes
+    /// first, and then `failure` as a log.
     ///
     /// Seldom, the response must wait; it then leaves when the returned future is awaited.
     #[must_use]
     pub fn finish(
         &self,
-        failure: Option<String>,
-        reply: Result<Reply, Error>,
+        mut failure: Option<String>,
+        mut reply: Result<Reply, Error>,
     ) -> Option<Pin<Box<impl Future<Output = ()> + use<'_>>>> {
-        let Some(unread) = self.conclude(failure)? else {
-            self.respond(reply);
-            return None;
-        };
-        Some(Box::pin(async move {
-            self.session.let_client_read(&unread).await;
-            self.respond(reply);
-        }))
-    }
-
-    /// Closes the path, after what was held back. Returns `None` if someone else did, and
-    /// otherwise the outbox if the result must be kept apart from progress in it.
-    fn conclude(&self, mut failure: Option<String>) -> Option<Option<Arc<Outbox>>> {
-        failure.iter_mut().for_each(|text| self.mask().text(text));
-        #[cfg(feature = "elicit")]
-        self.end_questions();
+        if let Some(text) = &mut failure {
+            self.mask().text(text);
+        }
+        if let Some(companion) = self.companion.get() {
+            companion.on_outcome(self, &mut reply);
+        }
         let mut path = self.path.lock();
         if !path.is_open() {
             return None;
         }
-        self.flush_progress(&mut path, Urgency::Essential);
+        path.flush_progress(&self.meta, Urgency::Essential);
         if path.lost_logs > 0 {
             self.admit_losses(&mut path);
         }
         if let Some(text) = failure.as_ref().filter(|_| self.wants_log(Level::Error)) {
             self.push_own_log(&path, Level::Error, text);
         }
-        let keep_apart = self.session.is_stream
+        let has_unread_progress = self.session.is_stream
             && self.meta.revision.has_sessions()
             && path.meter.as_ref().is_some_and(|meter| meter.sent_within(READING_TIME));
-        let unread = path.outbox().filter(|_| keep_apart).cloned();
-        path.concluded = true;
+        let unread = path.channel().ok().filter(|_| has_unread_progress).cloned();
+        path.lifecycle.conclude();
         drop(path);
-        failure.iter().for_each(|text| super::log::trace_log(Level::Error, &self.name, text));
-        Some(unread)
+        if let Some(text) = &failure {
+            trace_log(Level::Error, &self.name, text);
+        }
+        let Some(channel) = unread else {
+            self.end(reply);
+            return None;
+        };
+        Some(Box::pin(async move {
+            self.session.let_client_read(channel.outbox()).await;
+            self.end(reply);
+        }))
     }
 
-    /// Sends the response at once, unless one was sent or the request was cancelled.
-    fn respond(&self, reply: Result<Reply, Error>) {
-        match self.close_path() {
-            Some(responder) => self.send_response(responder, reply),
-            #[cfg(feature = "tasks")]
-            None => self.settle_task(reply),
-            #[cfg(not(feature = "tasks"))]
+    fn end(&self, reply: Result<Reply, Error>) {
+        let destination = self.path.lock().lifecycle.end();
+        match destination {
+            Some(Destination::Response(responder)) => self.respond(responder, reply),
+            Some(Destination::Task(task)) => task.settle(self.mask().reply(reply)),
             None => {}
         }
     }
 
-    pub(super) fn send_response(&self, responder: Responder, reply: Result<Reply, Error>) {
-        let revision = self.meta.revision;
-        match reply {
-            Ok(mut reply) => with_buffer(|out| {
-                self.mask_failure(&mut reply);
-                wire::write_response(out, revision, &self.env().identity, &self.id, reply);
-                responder.send(out, None);
-            }),
-            Err(error) => responder.refuse(Some(revision), Some(&self.id), &self.mask_error(error)),
-        }
-    }
-
-    pub(super) fn mask_failure(&self, reply: &mut Reply) {
-        if let Reply::Tool(output) = reply
-            && output.is_error
-        {
-            output
-                .content
-                .iter_mut()
-                .filter_map(|block| block.text_mut())
-                .for_each(|t| self.mask().text(t));
-        }
-    }
-
-    pub(super) fn mask_error(&self, mut error: Error) -> Error {
-        if let Some(mut data) = error.data().cloned() {
-            self.mask().value(&mut data);
-            error = error.with_data(data);
-        }
-        let mut message = error.to_string();
-        self.mask().text(&mut message);
-        error.with_message(message)
-    }
-
     /// The id is free again before the client can learn that the request has ended.
-    fn close_path(&self) -> Option<Responder> {
-        let responder = self.path.lock().responder.take()?;
-        self.env().unanswered.lock().remove(&(self.session.id, self.id.clone()));
-        Some(responder)
-    }
-
-    /// Stops the handler. Nothing more is sent, and no response. A task is out of its reach.
-    pub fn cancel(&self) {
-        if self.close_path().is_some() {
-            self.stop();
+    fn respond(&self, responder: Responder, reply: Result<Reply, Error>) {
+        let (host, revision) = (self.host(), self.meta.revision);
+        host.in_flight().remove_request(self.session.id, self.id.clone());
+        match self.mask().reply(reply) {
+            Ok(reply) => responder
+                .send(|out| wire::write_response(out, revision, host.identity(), &self.id, reply)),
+            Err(error) => responder.refuse(Some(revision), Some(&self.id), &error),
         }
     }
 
-    /// Tells the handler to stop.
-    pub(super) fn stop(&self) {
-        let mut path = self.path.lock();
-        self.stopped.raise();
-        let driver = path.driver.take();
-        drop(path);
-        driver.into_iter().for_each(Waker::wake);
+    /// Answers the request with `reply`, and lets the handler go on into a task. Returns `false`
+    /// if the request has ended meanwhile.
+    #[cfg_attr(not(feature = "tasks"), expect(dead_code, reason = "nothing becomes a task"))]
+    pub fn detach(&self, task: Arc<dyn TaskOutput>, reply: Reply) -> bool {
+        let Some(responder) = self.path.lock().lifecycle.detach(task) else { return false };
+        self.wants_progress.store(true, Relaxed);
+        self.respond(responder, Ok(reply));
+        true
+    }
+
+    /// Lets go of the lock, and tells the handler if a transition has stopped it.
+    pub(super) fn pass_on_stop(&self, mut path: MutexGuard<'_, Path>) {
+        if path.lifecycle.is_stopped() {
+            self.stopped.raise();
+            let driver = path.driver.take();
+            drop(path);
+            if let Some(driver) = driver {
+                driver.wake();
+            }
+        }
     }
 
     /// Ends a request whose handler is still running, with `cause` as the start of the explanation.
@@ -333,16 +263,18 @@ impl Exchange {
         cause: String,
         reply: fn(String) -> Result<Reply, Error>,
     ) {
-        let runs_on = {
+        // The handler may end at once, and a shutdown must still wait for this response.
+        let (runs_on, _working) = {
             let mut path = self.path.lock();
-            if !path.is_open() {
+            if !path.lifecycle.interrupt() {
                 return;
             }
-            path.interrupted = true;
-            path.unstoppable > 0 || self.is_being_polled.load(Relaxed)
+            let runs_on =
+                path.lifecycle.has_unstoppable_work() || self.is_being_polled.load(Relaxed);
+            self.host().in_flight().handlers.enter();
+            self.pass_on_stop(path);
+            (runs_on, Working(self.clone()))
         };
-        let _working = Working::new(self.clone());
-        self.stop();
         let text = if runs_on {
             format!(
                 "{cause}. Its work is still running and may yet complete, so check before repeating it."
@@ -352,6 +284,35 @@ impl Exchange {
         };
         if let Some(waiting) = self.finish(Some(text.clone()), reply(text)) {
             waiting.await;
+        }
+    }
+}
+
+impl Stoppable for Exchange {
+    fn cancel(&self) {
+        let mut path = self.path.lock();
+        if let Some(_unused) = path.lifecycle.cancel() {
+            self.pass_on_stop(path);
+            self.host().in_flight().remove_request(self.session.id, self.id.clone());
+        }
+    }
+
+    fn shut_down(self: Arc<Self>) -> BoxFuture<()> {
+        let cause = "The request was not done when the server had to shut down";
+        Box::pin(self.interrupt(cause.into(), |text| Err(Error::internal(text))))
+    }
+
+    fn abandon(&self) {
+        let mut path = self.path.lock();
+        let Some(destination) = path.lifecycle.abandon() else { return };
+        self.pass_on_stop(path);
+        match destination {
+            Destination::Response(_unused) => {
+                self.host().in_flight().remove_request(self.session.id, self.id.clone());
+            }
+            Destination::Task(task) => {
+                task.settle(Err(Error::internal("the server stopped before the task was done")));
+            }
         }
     }
 }

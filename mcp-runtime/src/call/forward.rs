@@ -10,7 +10,8 @@ use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{Layer, Registry, layer};
 
 use super::Exchange;
-use super::drive::with_current;
+use super::driver::with_current;
+use super::log::send_log;
 use crate::Level;
 use crate::json::Object;
 
@@ -60,8 +61,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
         let owner = (ctx.event_scope(event).into_iter().flatten())
             .find_map(|span| Some(span.extensions().get::<Owner>()?.0.upgrade()));
         let Some(exchange) = owner.unwrap_or_else(|| with_current(Arc::clone)) else { return };
-        let wanted =
-            exchange.env().forwarded.as_ref().is_some_and(|t| t.would_enable(target, level));
+        let wanted = exchange.host().forwarded().is_some_and(|t| t.would_enable(target, level));
         let level = match *level {
             tracing::Level::ERROR => Level::Error,
             tracing::Level::WARN => Level::Warning,
@@ -73,7 +73,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
             event.record(&mut fields);
             let mut data = fields.into_data();
             exchange.mask().value(&mut data);
-            exchange.log(level, target, &data);
+            send_log(&exchange, level, target, &data);
         }
     }
 }

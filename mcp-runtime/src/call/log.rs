@@ -7,30 +7,10 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::trace::{is_traced, trace_log, trace_value};
 use super::{Context, Delivery, Exchange, Urgency};
 use crate::Level;
 use crate::wire::notifications;
-
-/// Expands `$macro` for the `tracing` level that stands for ours, which must be a constant there.
-macro_rules! at_level {
-    ($level:expr, $macro:ident!($($argument:tt)*)) => {
-        match $level {
-            Level::Debug => tracing::$macro!(target: "mcp::log", tracing::Level::DEBUG, $($argument)*),
-            Level::Info | Level::Notice => tracing::$macro!(target: "mcp::log", tracing::Level::INFO, $($argument)*),
-            Level::Warning => tracing::$macro!(target: "mcp::log", tracing::Level::WARN, $($argument)*),
-            _ => tracing::$macro!(target: "mcp::log", tracing::Level::ERROR, $($argument)*),
-        }
-    };
-}
-
-#[inline]
-fn is_traced(level: Level) -> bool {
-    at_level!(level, event_enabled!(logger, message))
-}
-
-pub(super) fn trace_log(level: Level, logger: &str, message: &dyn Display) {
-    at_level!(level, event!(logger, "{message}"));
-}
 
 macro_rules! log_methods {
     ($($(#[$doc:meta])* $method:ident: $level:ident,)*) => {$(
@@ -88,7 +68,7 @@ impl Context {
         let _ = write!(text, "{message}");
         self.exchange.mask().text(&mut text);
         trace_log(level, self.logger_name(), &text);
-        let delivery = self.exchange.log(level, self.logger_name(), text.as_str());
+        let delivery = send_log(&self.exchange, level, self.logger_name(), text.as_str());
         if text.capacity() <= LONGEST_KEPT {
             let _ = TEXT.try_with(|slot| slot.set(text));
         }
@@ -98,7 +78,7 @@ impl Context {
     fn log_value(&self, level: Level, mut data: Value) -> Delivery {
         self.exchange.mask().value(&mut data);
         trace_value(level, self.logger_name(), &data);
-        self.exchange.log(level, self.logger_name(), &data)
+        send_log(&self.exchange, level, self.logger_name(), &data)
     }
 }
 
@@ -106,37 +86,17 @@ pub(crate) fn loggable(data: &(impl Serialize + ?Sized)) -> Value {
     serde_json::to_value(data).unwrap_or_else(|error| format!("(not JSON: {error})").into())
 }
 
-pub(crate) fn trace_value(level: Level, logger: &str, data: &Value) {
-    match data {
-        Value::String(text) => trace_log(level, logger, text),
-        other => trace_log(level, logger, other),
+/// Sends data that has been masked, if the client wants its level.
+pub(super) fn send_log(
+    exchange: &Arc<Exchange>,
+    level: Level,
+    logger: &str,
+    data: &(impl Serialize + ?Sized),
+) -> Delivery {
+    if !exchange.wants_log(level) {
+        return Delivery::DONE;
     }
-}
-
-impl Urgency {
-    pub fn of(level: Level) -> Self {
-        if level >= Level::Warning { Self::Important } else { Self::Ordinary }
-    }
-}
-
-impl Exchange {
-    #[inline]
-    pub(super) fn wants_log(&self, level: Level) -> bool {
-        self.log_threshold().is_some_and(|least| level >= least)
-    }
-
-    /// Sends data that has been masked, if the client wants its level.
-    pub(super) fn log(
-        self: &Arc<Self>,
-        level: Level,
-        logger: &str,
-        data: &(impl Serialize + ?Sized),
-    ) -> Delivery {
-        if !self.wants_log(level) {
-            return Delivery::DONE;
-        }
-        self.emit(notifications::LOG, Urgency::of(level), &|out| {
-            notifications::write_log(out, level, logger, data)
-        })
-    }
+    Delivery::queue(exchange, notifications::LOG, Urgency::of(level), &|out| {
+        notifications::write_log(out, level, logger, data)
+    })
 }

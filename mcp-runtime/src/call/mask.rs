@@ -4,7 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::Value;
 
+use crate::error::Error;
 use crate::sync::RwLock;
+use crate::wire::Reply;
 
 const MASK: &str = "[redacted]";
 
@@ -50,10 +52,31 @@ impl Mask<'_> {
                 *text = text.replace(secret, MASK);
             }
         };
-        self.token.into_iter().for_each(&mut hide);
+        if let Some(token) = self.token {
+            hide(token);
+        }
         if self.secrets.any.load(Ordering::Acquire) {
             self.secrets.values.read().iter().for_each(|secret| hide(secret));
         }
+    }
+
+    /// Masks the text of a failure. A successful result is the handler's to choose.
+    pub fn reply(&self, mut reply: Result<Reply, Error>) -> Result<Reply, Error> {
+        match &mut reply {
+            Ok(Reply::Tool(output)) if output.is_error => {
+                for text in output.content.iter_mut().filter_map(|block| block.text_mut()) {
+                    self.text(text);
+                }
+            }
+            Ok(_) => {}
+            Err(error) => error.edit(|message, data| {
+                self.text(message);
+                if let Some(data) = data {
+                    self.value(data);
+                }
+            }),
+        }
+        reply
     }
 
     pub fn value(&self, value: &mut Value) {

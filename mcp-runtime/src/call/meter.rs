@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 #[derive(Clone, Default)]
-pub(super) struct Report {
+pub(crate) struct Report {
     pub done: f64,
     pub total: Option<f64>,
     pub message: Option<Arc<str>>,

@@ -1,85 +1,44 @@
-//! Where a request came from: nothing on stdio, and on HTTP its headers and its caller.
+//! Who sent a request, as far as its transport knows.
 
-#[cfg(feature = "auth")]
-pub(crate) use over_http::bearer_token;
-#[cfg(feature = "http")]
-pub(crate) use over_http::{HttpRequest, Origin};
+use std::any::Any;
+use std::sync::Arc;
 
-#[cfg(not(feature = "http"))]
+use serde_json::Value;
+
+use crate::error::Error;
+use crate::schema::HeaderParam;
+
+/// What a transport with credentials knows of one request. A byte stream has none.
+pub(crate) trait Credentials: Any + Send + Sync {
+    /// The secret that the request carries, which logs must not repeat.
+    fn token(&self) -> Option<&str>;
+    /// Whom sessions, request state and tasks belong to. Empty if nobody is authenticated.
+    fn principal(&self) -> &str;
+    fn has_scope(&self, scope: &str) -> bool;
+    /// Checks the arguments that the transport carried twice.
+    fn check_params(&self, params: &[HeaderParam], arguments: &Value) -> Result<(), Error>;
+}
+
 #[derive(Clone, Default)]
-pub(crate) struct Origin(());
+pub(crate) struct Origin(pub Option<Arc<dyn Credentials>>);
 
-#[cfg(not(feature = "http"))]
 impl Origin {
+    #[inline]
     pub fn token(&self) -> Option<&str> {
-        None
+        self.0.as_ref()?.token()
     }
-}
 
-/// Without authentication there is no caller, and scopes mean nothing.
-#[cfg(not(feature = "auth"))]
-impl Origin {
-    #[cfg(any(feature = "http", feature = "elicit"))]
+    #[cfg_attr(not(any(feature = "http", feature = "elicit")), expect(dead_code))]
     pub fn principal(&self) -> &str {
-        ""
+        self.0.as_ref().map_or("", |credentials| credentials.principal())
     }
 
-    pub fn allows(&self, _scopes: &[String]) -> bool {
-        true
+    /// Without credentials, scopes mean nothing.
+    pub fn allows(&self, scopes: &[String]) -> bool {
+        self.0.as_ref().is_none_or(|known| scopes.iter().all(|scope| known.has_scope(scope)))
     }
 
-    pub fn require(&self, _scopes: &[String]) -> Result<(), crate::Error> {
-        Ok(())
-    }
-}
-
-#[cfg(feature = "http")]
-mod over_http {
-    use std::sync::Arc;
-
-    use http::{Extensions, HeaderMap, header};
-
-    use crate::Context;
-
-    #[derive(Clone, Default)]
-    pub(crate) struct Origin(pub Option<Arc<HttpRequest>>);
-
-    #[derive(Default)]
-    pub(crate) struct HttpRequest {
-        pub headers: HeaderMap,
-        pub extensions: Extensions,
-        #[cfg(feature = "auth")]
-        pub caller: Option<crate::Caller>,
-        /// The scopes for lack of which the request was refused.
-        #[cfg(feature = "auth")]
-        pub lacks: std::sync::OnceLock<Vec<String>>,
-    }
-
-    pub(crate) fn bearer_token(headers: &HeaderMap) -> Option<&str> {
-        let (scheme, token) =
-            headers.get(header::AUTHORIZATION)?.to_str().ok()?.trim().split_once(' ')?;
-        scheme.eq_ignore_ascii_case("bearer").then(|| token.trim_start())
-    }
-
-    impl Origin {
-        pub fn headers(&self) -> Option<&HeaderMap> {
-            self.0.as_ref().map(|request| &request.headers)
-        }
-
-        pub fn token(&self) -> Option<&str> {
-            bearer_token(self.headers()?)
-        }
-    }
-
-    impl Context {
-        /// The request's headers, if it came over HTTP.
-        pub fn headers(&self) -> Option<&HeaderMap> {
-            self.exchange.origin.headers()
-        }
-
-        /// What middleware attached to the request, if it came over HTTP.
-        pub fn extensions(&self) -> Option<&Extensions> {
-            self.exchange.origin.0.as_ref().map(|request| &request.extensions)
-        }
+    pub fn require(&self, scopes: &[String]) -> Result<(), Error> {
+        if self.allows(scopes) { Ok(()) } else { Err(Error::insufficient_scope(scopes)) }
     }
 }

@@ -1,4 +1,4 @@
-//! The queue of bytes that a transport has yet to write: one line of JSON for each message.
+//! The queue of bytes that a transport has yet to write.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -6,15 +6,15 @@ use std::task::{Context, Poll, Waker};
 
 use tokio::sync::Notify;
 
-use super::Origin;
+use super::drops::DropReason;
 use super::signal::{share_worker, until};
+use crate::model::Level;
 use crate::sync::Mutex;
-use crate::{Error, RequestId, Revision, wire};
 
 /// A buffer is let go once it has grown past this, so that one huge message is not paid for for ever.
 const LARGEST_KEPT: usize = 4 << 20;
 /// Moving a response costs the encoding thread its buffer, which only a long one is worth.
-const LONGEST_COPIED: usize = 64 << 10;
+pub(crate) const LONGEST_COPIED: usize = 64 << 10;
 
 /// Lends this thread's buffer. Messages are encoded there, so that no user code runs under a lock.
 pub(crate) fn with_buffer<T>(encode: impl FnOnce(&mut Vec<u8>) -> T) -> T {
@@ -37,17 +37,35 @@ pub(crate) enum Urgency {
     Essential,
 }
 
+impl Urgency {
+    pub fn of(level: Level) -> Self {
+        if level >= Level::Warning { Self::Important } else { Self::Ordinary }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Refused {
+pub(crate) enum PushError {
     Full,
     Closed,
 }
 
+impl From<PushError> for DropReason {
+    fn from(error: PushError) -> Self {
+        match error {
+            PushError::Full => Self::QueueFull,
+            PushError::Closed => Self::NoStream,
+        }
+    }
+}
+
+/// What a transport puts before and after each message.
+#[derive(Clone, Copy)]
+pub(crate) struct Framing(pub &'static [u8], pub &'static [u8]);
+
 pub(crate) struct Outbox {
     queue: Mutex<Queue>,
     limit: usize,
-    /// It carries one request's messages, and closes after the response.
-    single_use: bool,
+    framing: Framing,
     room: Notify,
 }
 
@@ -62,36 +80,33 @@ struct Queue {
     /// A sender waits for room.
     awaited: bool,
     writer: Option<Waker>,
-    refuses_notifications: bool,
-    was_rejected: bool,
-    /// Whether anything but a response was ever queued.
-    streams: bool,
-    /// The code of the last response, if that was an error.
-    error_code: Option<i64>,
 }
 
 impl Outbox {
-    /// For a connection.
+    /// For a byte stream, with a line for each message.
     pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { queue: Mutex::default(), limit, single_use: false, room: Notify::new() })
+        Arc::new(Self::framed(limit, Framing(b"", b"\n")))
+    }
+
+    pub fn framed(limit: usize, framing: Framing) -> Self {
+        Self { queue: Mutex::default(), limit, framing, room: Notify::new() }
     }
 
     /// Queues a notification or a request.
-    pub fn push(&self, message: &[u8], urgency: Urgency) -> Result<(), Refused> {
+    pub fn push(&self, message: &[u8], urgency: Urgency) -> Result<(), PushError> {
         let limit = match urgency {
             Urgency::Ordinary => self.limit,
             Urgency::Important => self.limit.saturating_add((self.limit / 4).max(64 << 10)),
             Urgency::Essential => usize::MAX,
         };
         let mut queue = self.queue.lock();
-        if queue.closed || queue.refuses_notifications {
-            return Err(Refused::Closed);
+        if queue.closed {
+            return Err(PushError::Closed);
         }
         if queue.bytes.len() + queue.in_transit >= limit {
-            return Err(Refused::Full);
+            return Err(PushError::Full);
         }
-        queue.streams = true;
-        let writer = queue.append(message);
+        let writer = queue.append(message, self.framing);
         drop(queue);
         if let Some(writer) = writer {
             writer.wake();
@@ -101,26 +116,27 @@ impl Outbox {
     }
 
     /// Queues a notification, waiting for room if need be.
-    pub async fn send(&self, message: &[u8]) -> Result<(), Refused> {
+    pub async fn send(&self, message: &[u8]) -> Result<(), PushError> {
         loop {
             match self.push(message, Urgency::Ordinary) {
-                Err(Refused::Full) => self.room().await,
+                Err(PushError::Full) => self.room().await,
                 outcome => return outcome,
             }
         }
     }
 
-    /// A long one is moved rather than copied if it can be, which leaves `message` empty.
-    fn push_response(&self, message: &mut Vec<u8>, error_code: Option<i64>) {
+    /// Queues a response, whatever the limit. A long one is moved rather than copied if it can be,
+    /// which leaves `message` empty.
+    pub fn push_response(&self, message: &mut Vec<u8>) {
         let mut queue = self.queue.lock();
         if !queue.closed {
-            (queue.closed, queue.error_code) = (self.single_use, error_code);
-            if queue.bytes.is_empty() && message.len() > LONGEST_COPIED {
+            if queue.bytes.is_empty() && self.framing.0.is_empty() && message.len() > LONGEST_COPIED
+            {
                 std::mem::swap(&mut queue.bytes, message);
             }
-            let writer = queue.append(message);
+            let writer = queue.append(message, self.framing);
             drop(queue);
-            writer.into_iter().for_each(Waker::wake);
+            wake(writer);
         }
     }
 
@@ -141,7 +157,7 @@ impl Outbox {
         queue.closed = true;
         let (writer, awaited) = (queue.writer.take(), queue.awaited);
         drop(queue);
-        writer.into_iter().for_each(Waker::wake);
+        wake(writer);
         if awaited {
             self.room.notify_waiters();
         }
@@ -162,7 +178,7 @@ impl Outbox {
         queue.corked = false;
         let writer = if queue.bytes.is_empty() { None } else { queue.writer.take() };
         drop(queue);
-        writer.into_iter().for_each(Waker::wake);
+        wake(writer);
     }
 
     /// Ready with `true` when there is something to take, and with `false` when there never will be.
@@ -196,109 +212,19 @@ impl Outbox {
     }
 }
 
-/// The outboxes of HTTP responses.
-#[cfg(feature = "http")]
-impl Outbox {
-    /// For one request. `can_stream` is false if the client takes nothing but the response.
-    pub fn single_use(limit: usize, can_stream: bool) -> Arc<Self> {
-        let queue = Mutex::new(Queue { refuses_notifications: !can_stream, ..Queue::default() });
-        Arc::new(Self { queue, limit, single_use: true, room: Notify::new() })
-    }
-
-    /// If it holds a response and nothing else, that response's error code, and whether the
-    /// message was rejected for its form.
-    pub fn lone_response(&self) -> Option<(Option<i64>, bool)> {
-        let queue = self.queue.lock();
-        (!queue.streams && !queue.bytes.is_empty())
-            .then_some((queue.error_code, queue.was_rejected))
-    }
-}
-
 impl Queue {
     /// Returns the writer if it should be woken, which is better done outside the lock.
-    fn append(&mut self, message: &[u8]) -> Option<Waker> {
-        self.bytes.reserve(message.len() + 1);
-        self.bytes.extend_from_slice(message);
-        self.bytes.push(b'\n');
+    fn append(&mut self, message: &[u8], Framing(before, after): Framing) -> Option<Waker> {
+        self.bytes.reserve(before.len() + message.len() + after.len());
+        for piece in [before, message, after] {
+            self.bytes.extend_from_slice(piece);
+        }
         if self.corked { None } else { self.writer.take() }
     }
 }
 
-/// The right to send one response.
-pub(crate) struct Responder {
-    outbox: Arc<Outbox>,
-    batch: Option<Arc<Batch>>,
-    pub origin: Origin,
-}
-
-/// The responses to a batch, which leave as one array when the last of its requests has ended.
-struct Batch {
-    array: Mutex<Vec<u8>>,
-    responder: Responder,
-}
-
-impl Responder {
-    pub fn new(outbox: Arc<Outbox>) -> Self {
-        Self { outbox, batch: None, origin: Origin::default() }
-    }
-
-    pub fn outbox(&self) -> &Arc<Outbox> {
-        &self.outbox
-    }
-
-    pub fn is_in_batch(&self) -> bool {
-        self.batch.is_some()
-    }
-
-    /// Responders for the members of a batch.
-    pub fn split(self) -> impl Iterator<Item = Self> {
-        let (outbox, origin) = (self.outbox.clone(), self.origin.clone());
-        let batch = Some(Arc::new(Batch { array: Mutex::default(), responder: self }));
-        std::iter::repeat_with(move || Self {
-            outbox: outbox.clone(),
-            batch: batch.clone(),
-            origin: origin.clone(),
-        })
-    }
-
-    pub fn send(self, response: &mut Vec<u8>, error_code: Option<i64>) {
-        let Some(batch) = &self.batch else {
-            return self.outbox.push_response(response, error_code);
-        };
-        let mut array = batch.array.lock();
-        let separator = if array.is_empty() { b'[' } else { b',' };
-        array.push(separator);
-        array.extend_from_slice(response);
-    }
-
-    /// Refuses a message for its form, which HTTP shows in the status too.
-    pub fn reject(self, revision: Option<Revision>, id: Option<&RequestId>, error: &Error) {
-        self.outbox.queue.lock().was_rejected = self.batch.is_none();
-        self.refuse(revision, id, error);
-    }
-
-    pub fn refuse(self, revision: Option<Revision>, id: Option<&RequestId>, error: &Error) {
-        with_buffer(|out| {
-            let code = wire::write_error(out, revision, id, error);
-            self.send(out, Some(code));
-        });
-    }
-}
-
-impl Drop for Responder {
-    fn drop(&mut self) {
-        if self.outbox.single_use && self.batch.is_none() {
-            self.outbox.close();
-        }
-    }
-}
-
-impl Drop for Batch {
-    fn drop(&mut self) {
-        let mut array = self.array.lock();
-        if !array.is_empty() {
-            array.push(b']');
-            self.responder.outbox.push_response(&mut array, None);
-        }
+fn wake(writer: Option<Waker>) {
+    if let Some(writer) = writer {
+        writer.wake();
     }
 }

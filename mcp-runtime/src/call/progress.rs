@@ -2,94 +2,17 @@
 
 use std::fmt::Display;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::exchange::Path;
+use super::amount::{Amount, Total};
 use super::meter::{Report, Verdict};
-use super::{Context, Delivery, DropReason, Exchange, Urgency, race, with_buffer};
+use super::phase::Phase;
+use super::{Context, Delivery, DropReason, Exchange, Urgency};
 use crate::wire::notifications;
-
-mod sealed {
-    pub trait Amount: Copy {
-        fn to_f64(self) -> f64;
-    }
-
-    pub trait Total: Copy {
-        fn to_total(self) -> Option<f64>;
-    }
-}
-
-/// An amount of progress: any primitive number.
-#[diagnostic::on_unimplemented(message = "progress is a primitive number, and `{Self}` is none")]
-pub trait Amount: sealed::Amount {}
-
-/// The total of some progress: any primitive number, or an `Option<u64>` if it may be unknown.
-#[diagnostic::on_unimplemented(
-    message = "a total is a primitive number, `None` or an `Option<u64>`, and `{Self}` is none of them"
-)]
-pub trait Total: sealed::Total {}
-
-macro_rules! numbers {
-    ($($number:ty)*) => {$(
-        impl Amount for $number {}
-        impl sealed::Amount for $number {
-            #[inline]
-            fn to_f64(self) -> f64 {
-                self as f64
-            }
-        }
-        impl Total for $number {}
-        impl sealed::Total for $number {
-            #[inline]
-            fn to_total(self) -> Option<f64> {
-                Some(self as f64)
-            }
-        }
-    )*};
-}
-
-numbers!(u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize f32 f64);
-
-// A second `Option` here would leave the type of a bare `None` unknown.
-impl Total for Option<u64> {}
-impl sealed::Total for Option<u64> {
-    fn to_total(self) -> Option<f64> {
-        self.map(|total| total as f64)
-    }
-}
-
-/// A named stretch of the scale from 0 to 100.
-#[derive(Clone)]
-pub(super) struct Phase {
-    name: Arc<str>,
-    start: f64,
-    end: f64,
-}
-
-impl Phase {
-    /// Where a share of this phase lies. NaN stays NaN, to be refused later.
-    fn at(&self, share: f64) -> f64 {
-        if share >= 1.0 {
-            self.end
-        } else {
-            self.start + (self.end - self.start) * share.clamp(0.0, 1.0)
-        }
-    }
-
-    fn share(done: f64, total: Option<f64>) -> f64 {
-        match total {
-            _ if !done.is_finite() || total.is_some_and(|total| !total.is_finite()) => f64::NAN,
-            Some(total) if total > 0.0 => done / total,
-            Some(_) => 1.0,
-            // Without a total the phase fills ever more slowly: half at 100, and never quite.
-            None => done.max(0.0) / (done.max(0.0) + 100.0),
-        }
-    }
-}
 
 impl Context {
     /// Reports how far the work is. `total` may be `None`.
@@ -121,23 +44,26 @@ impl Context {
     }
 
     fn report(&self, done: f64, total: Option<f64>, mut message: Option<String>) {
-        message.iter_mut().for_each(|text| self.exchange.mask().text(text));
+        if let Some(text) = &mut message {
+            self.exchange.mask().text(text);
+        }
         let message = message.map(Arc::from);
         let outcome = match self.scope.as_ref().and_then(|scope| scope.phase.as_ref()) {
-            None => self.exchange.report(Report { done, total, message }, false),
+            None => offer(&self.exchange, Report { done, total, message }, false),
             Some(phase) => {
                 let share = Phase::share(done, total);
                 let message = message.or_else(|| Some(phase.name.clone()));
                 // One phase begins where the last one ended, and that is no mistake of the handler's.
                 let may_repeat = share <= 0.0 || share > 1.0;
-                self.exchange.report(
+                offer(
+                    &self.exchange,
                     Report { done: phase.at(share), total: Some(100.0), message },
                     may_repeat,
                 )
             }
         };
         if let Err(reason) = outcome {
-            self.exchange.env().shared.drops.outbound(notifications::PROGRESS, reason);
+            self.exchange.host().drops().outbound(notifications::PROGRESS, reason);
         }
     }
 
@@ -191,10 +117,10 @@ impl Context {
     pub async fn heartbeat<F: IntoFuture>(&self, period: Duration, work: F) -> F::Output {
         let mut work = std::pin::pin!(work.into_future());
         loop {
-            let pause = tokio::time::sleep(period.max(Duration::from_millis(1)));
-            match race(&mut work, pause).await {
-                Some(output) => return output,
-                None => self.exchange.beat(),
+            tokio::select! {
+                biased;
+                output = &mut work => return output,
+                () = tokio::time::sleep(period.max(Duration::from_millis(1))) => beat(&self.exchange),
             }
         }
     }
@@ -230,86 +156,50 @@ impl<I: Iterator> Iterator for Track<I> {
     }
 }
 
-impl Exchange {
-    fn report(self: &Arc<Self>, report: Report, may_repeat: bool) -> Result<(), DropReason> {
-        let limits = &self.env().limits;
-        let mut path = self.path.lock();
-        if !path.is_open() {
-            return Err(DropReason::RequestEnded);
-        }
-        let meter = path.meter.get_or_insert_default();
-        if may_repeat && meter.latest() == Some(report.done) {
-            return Ok(());
-        }
-        let due = match meter.offer(report, limits.progress_step, limits.progress_interval) {
-            Verdict::Illegal => return Err(DropReason::IllegalProgress),
-            Verdict::SendAt(due) => due,
-            Verdict::Send if self.flush_progress(&mut path, Urgency::Ordinary) => {
-                Instant::now() + limits.progress_interval
-            }
-            Verdict::Send | Verdict::Merged => return Ok(()),
-        };
-        if !std::mem::replace(&mut path.meter.get_or_insert_default().has_timer, true) {
-            drop(path);
-            self.flush_at(due);
-        }
-        Ok(())
+fn offer(exchange: &Arc<Exchange>, report: Report, may_repeat: bool) -> Result<(), DropReason> {
+    let limits = exchange.host().limits();
+    let mut path = exchange.path.lock();
+    if !path.is_open() {
+        return Err(DropReason::RequestEnded);
     }
-
-    fn flush_at(self: &Arc<Self>, mut due: Instant) {
-        let exchange = Arc::downgrade(self);
-        self.env().spawn(async move {
-            loop {
-                tokio::time::sleep_until(due).await;
-                let Some(exchange) = exchange.upgrade() else { return };
-                let mut path = exchange.path.lock();
-                let is_held =
-                    path.is_open() && exchange.flush_progress(&mut path, Urgency::Ordinary);
-                path.meter.get_or_insert_default().has_timer = is_held;
-                if !is_held {
-                    return;
-                }
-                due = Instant::now()
-                    + exchange.env().limits.progress_interval.max(Duration::from_millis(10));
-            }
-        });
+    let meter = path.meter.get_or_insert_default();
+    if may_repeat && meter.latest() == Some(report.done) {
+        return Ok(());
     }
-
-    /// Sends the report that is held back. Returns whether it still is, for lack of room.
-    pub(super) fn flush_progress(&self, path: &mut Path, urgency: Urgency) -> bool {
-        let Some(mut meter) = path.meter.take() else { return false };
-        let is_held = meter.flush(|report| self.push_progress(path, report, urgency));
-        path.meter = Some(meter);
-        is_held
-    }
-
-    fn beat(&self) {
-        let mut path = self.path.lock();
-        if self.wants_progress.load(Relaxed) && path.is_open() {
-            let mut meter = path.meter.take().unwrap_or_default();
-            meter.beat(|report| self.push_progress(&path, report, Urgency::Ordinary));
-            path.meter = Some(meter);
+    let due = match meter.offer(report, limits.progress_step, limits.progress_interval) {
+        Verdict::Illegal => return Err(DropReason::IllegalProgress),
+        Verdict::SendAt(due) => due,
+        Verdict::Send if path.flush_progress(&exchange.meta, Urgency::Ordinary) => {
+            Instant::now() + limits.progress_interval
         }
+        Verdict::Send | Verdict::Merged => return Ok(()),
+    };
+    if !std::mem::replace(&mut path.meter.get_or_insert_default().has_timer, true) {
+        drop(path);
+        exchange.host().spawn(flush_at(Arc::downgrade(exchange), due));
     }
+    Ok(())
+}
 
-    /// Returns `false` if the report should be tried again later.
-    fn push_progress(&self, path: &Path, report: &Report, urgency: Urgency) -> bool {
-        #[cfg(feature = "tasks")]
-        if path.is_task {
-            self.show_progress(report);
-            return true;
+/// Sends the report that is held back, and tries again for as long as there is no room.
+async fn flush_at(exchange: Weak<Exchange>, mut due: Instant) {
+    loop {
+        tokio::time::sleep_until(due).await;
+        let Some(exchange) = exchange.upgrade() else { return };
+        let mut path = exchange.path.lock();
+        let is_held = path.is_open() && path.flush_progress(&exchange.meta, Urgency::Ordinary);
+        path.meter.get_or_insert_default().has_timer = is_held;
+        if !is_held {
+            return;
         }
-        let Some(token) = self.meta.progress_token() else { return true };
-        with_buffer(|out| {
-            let amounts = (report.done, report.total);
-            notifications::write_progress(
-                out,
-                self.meta.revision,
-                token,
-                amounts,
-                report.message.as_deref(),
-            );
-            path.push(out, urgency) != Err(DropReason::QueueFull)
-        })
+        let interval = exchange.host().limits().progress_interval;
+        due = Instant::now() + interval.max(Duration::from_millis(10));
+    }
+}
+
+fn beat(exchange: &Exchange) {
+    let mut path = exchange.path.lock();
+    if exchange.wants_progress.load(Relaxed) && path.is_open() {
+        path.beat(&exchange.meta);
     }
 }

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use serde_json::Value;
+use tokio::runtime::RuntimeFlavor;
 use tokio::sync::oneshot;
 
-use super::{Environment, Outbox, Urgency};
+use super::{Host, Outbox, Urgency};
 use crate::json::Object;
 use crate::sync::{Mutex, RwLock};
 use crate::wire::Handshake;
@@ -16,7 +17,9 @@ use crate::{Error, Level, RequestId, jsonrpc};
 
 pub(crate) struct Session {
     pub id: u64,
-    pub env: Arc<Environment>,
+    pub host: Arc<dyn Host>,
+    /// Whether a handler that does not yield keeps everything else from running.
+    pub(super) has_one_thread: bool,
     pub handshake: RwLock<Option<Handshake>>,
     /// All its messages share one byte stream, as on stdio.
     pub is_stream: bool,
@@ -37,11 +40,13 @@ struct Asked {
 pub(super) const READING_TIME: Duration = Duration::from_millis(200);
 
 impl Session {
-    pub fn new(env: Arc<Environment>, is_stream: bool) -> Arc<Self> {
+    pub fn new(host: Arc<dyn Host>, is_stream: bool) -> Arc<Self> {
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {
             id: LAST_ID.fetch_add(1, Relaxed),
-            env,
+            has_one_thread: (host.runtime())
+                .is_some_and(|runtime| runtime.runtime_flavor() == RuntimeFlavor::CurrentThread),
+            host,
             handshake: RwLock::default(),
             is_stream,
             level: AtomicU8::new(Level::Info as u8),
@@ -92,6 +97,11 @@ impl Session {
             Some(waiting) => drop(waiting.send(outcome)),
             None => tracing::debug!("ignored a response that nothing waits for"),
         }
+    }
+
+    #[cfg(feature = "http")]
+    pub fn awaits_response(&self) -> bool {
+        !self.asked.lock().waiting.is_empty()
     }
 
     /// No response can arrive any more.

@@ -52,6 +52,11 @@ impl States {
         self.0.write().insert(TypeId::of::<T>(), Arc::new(value)).is_none()
     }
 
+    pub fn clear(&self) {
+        // Their `Drop` is the user's code, which must not run under the lock.
+        let _values = std::mem::take(&mut *self.0.write());
+    }
+
     pub fn has(&self, id: TypeId) -> bool {
         self.0.read().contains_key(&id)
     }

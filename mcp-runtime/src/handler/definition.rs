@@ -23,7 +23,6 @@ pub(crate) type Run = Box<dyn Fn(&mut Arguments<'_>) -> Option<Work<Outcome>> + 
 type Lister = Box<dyn Fn(Context) -> Work<Vec<ResourceInfo>> + Send + Sync>;
 
 /// How a tool that is marked `task` runs.
-#[cfg(feature = "tasks")]
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TaskMode {
     /// As a task for the clients that take tasks.
@@ -46,7 +45,6 @@ pub struct Definition {
     pub(crate) states: Vec<(TypeId, &'static str)>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) scopes: Vec<String>,
-    #[cfg(feature = "tasks")]
     pub(crate) task: Option<TaskMode>,
     pub(crate) listing: Listing,
     pub(crate) input: Option<Input>,
@@ -74,7 +72,6 @@ impl Definition {
             states: Vec::new(),
             timeout: None,
             scopes: Vec::new(),
-            #[cfg(feature = "tasks")]
             task: None,
             listing: Listing::new(Object::new(), None),
             input: None,

@@ -16,7 +16,6 @@ pub(crate) use completion::Completer;
 pub use completion::Completion;
 pub use definition::Definition;
 pub(crate) use definition::Run;
-#[cfg(feature = "tasks")]
 pub use definition::TaskMode;
 pub use outcome::Outcome;
 pub(crate) use template::{Candidate, Template};

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::parameter::{Class, Needs, Parameter, Slot};
 use crate::call::{Context, Work, on_blocking_thread};
-use crate::handler::{Arguments, Completion, Definition, Outcome, Run, Template};
+use crate::handler::{Arguments, Completion, Definition, Outcome, Run, TaskMode, Template};
 use crate::json::Object;
 use crate::model::{CacheHint, Kind, ResourceInfo, to_value};
 use crate::schema::{Input, InputBuilder};
@@ -58,6 +58,10 @@ impl Draft {
 
     pub fn strict(&mut self, strict: bool) {
         self.definition.strict = Some(strict);
+    }
+
+    pub fn task(&mut self, mode: TaskMode) {
+        self.definition.task = Some(mode);
     }
 
     pub fn timeout(&mut self, milliseconds: u64) {
@@ -159,7 +163,6 @@ impl Draft {
         let Self { mut definition, parameters } = self;
         let input = gather(parameters, &mut definition);
         definition.set_input(input);
-        #[cfg(feature = "tasks")]
         let run = super::task::started_first(definition.task, run);
         definition.run = run;
         definition
@@ -228,7 +231,7 @@ pub fn blocking(
     arguments: &Arguments<'_>,
     handler: impl FnOnce() -> anyhow::Result<Outcome> + Send + 'static,
 ) -> Option<Work<Outcome>> {
-    Some(on_blocking_thread(&arguments.ctx, Box::new(handler)))
+    Some(on_blocking_thread(arguments.ctx.exchange.clone(), Box::new(handler)))
 }
 
 /// A doc comment without the indentation that its lines share.

@@ -95,6 +95,6 @@ impl Blocking {
             Poll::Ready(items) => items,
             Poll::Pending => unreachable!("a plain function has nothing to wait for"),
         };
-        on_blocking_thread(&ctx, Box::new(finish))
+        on_blocking_thread(ctx.exchange, Box::new(finish))
     }
 }

@@ -31,8 +31,7 @@ pub use mcp_runtime_macros::{list, service};
 pub use parameter::NoContext;
 pub use serde_json::json;
 
-pub use crate::__mark_task as mark_task;
-#[cfg(feature = "tasks")]
+pub use crate::__with_tasks as with_tasks;
 pub use crate::handler::TaskMode;
 pub use crate::handler::{Definition, OneServiceBlockPerTypeSoMergeThem, Prompt, Resource, Tool};
 pub use crate::model::{Kind, Notification};

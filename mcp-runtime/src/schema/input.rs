@@ -28,7 +28,6 @@ pub(crate) struct Input {
     pub arguments: Vec<(String, Value)>,
     pub required: Vec<String>,
     pub checker: Checker,
-    #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only HTTP has headers"))]
     pub header_params: Vec<HeaderParam>,
     /// Empty unless Rust types read the arguments.
     pub(super) parameters: Vec<Parameter>,

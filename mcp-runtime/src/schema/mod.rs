@@ -31,17 +31,16 @@ mod slip;
 mod union;
 mod walk;
 
-pub(crate) use builder::{InputBuilder, SchemaFn, show_option};
-#[cfg(feature = "client")]
-pub(crate) use equality::canonical;
-#[cfg(feature = "http")]
-pub(crate) use equality::same;
-pub(crate) use header_params::{HeaderParam, header_params};
-pub(crate) use input::{Input, Policy};
-#[cfg(any(feature = "cli", all(feature = "client", feature = "elicit")))]
-pub(crate) use limits::measure;
-pub(crate) use node::Checker;
-pub(crate) use output::Output;
 #[cfg(feature = "cli")]
 pub(crate) use pattern::is_ecma;
-pub(crate) use problem::{Findings, list_problems};
+#[allow(unused_imports, reason = "each feature uses some of these")]
+pub(crate) use {
+    builder::{InputBuilder, SchemaFn, show_option},
+    equality::{canonical, same},
+    header_params::{HeaderParam, header_params},
+    input::{Input, Policy},
+    limits::measure,
+    node::Checker,
+    output::Output,
+    problem::{Findings, list_problems},
+};

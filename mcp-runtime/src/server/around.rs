@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::RunningServer;
 use crate::call::Work;
 use crate::handler::Definition;
 use crate::wire::Method;
@@ -15,17 +14,34 @@ pub(crate) type Wrapper = Arc<dyn Fn(Call, Next) -> Work<Outcome> + Send + Sync>
 
 /// A call of a tool, prompt or resource, as [`Server::around`](crate::Server::around) sees it.
 pub struct Call {
-    pub(super) definition: Arc<Definition>,
-    pub(super) arguments: Value,
+    definition: Arc<Definition>,
+    arguments: Value,
     /// As the client sent it.
-    pub(super) uri: String,
-    pub(super) own_uri: Option<String>,
+    uri: String,
+    own_uri: Option<String>,
     /// Why the arguments will be refused. Wrappers see such calls too, for audit and rate limits.
-    pub(super) refusal: Option<String>,
-    pub(super) ctx: Context,
+    refusal: Option<String>,
+    ctx: Context,
 }
 
 impl Call {
+    pub(super) fn new(
+        definition: Arc<Definition>,
+        arguments: Value,
+        uri: &str,
+        refusal: Option<String>,
+        ctx: Context,
+    ) -> Self {
+        Self {
+            own_uri: definition.own_spelling(uri),
+            uri: uri.into(),
+            definition,
+            arguments,
+            refusal,
+            ctx,
+        }
+    }
+
     /// `tools/call`, `prompts/get` or `resources/read`.
     pub fn method(&self) -> &str {
         Method::Invoke(self.definition.kind).name()
@@ -55,19 +71,23 @@ impl Call {
 
 /// The rest of the way to the handler.
 pub struct Next {
-    pub(super) running: Arc<RunningServer>,
-    pub(super) depth: usize,
+    wrappers: Arc<[Wrapper]>,
+    depth: usize,
 }
 
 impl Next {
+    pub(super) fn new(wrappers: Arc<[Wrapper]>) -> Self {
+        Self { wrappers, depth: 0 }
+    }
+
     /// Runs the inner wrappers and the handler.
     ///
     /// # Errors
     /// The handler's own. Arguments that a tool refuses are no `Err`, but an outcome that
     /// [`is_error`](Outcome::is_error).
     pub async fn run(self, call: Call) -> crate::Result<Outcome> {
-        if let Some(wrapper) = self.running.config.wrappers.get(self.depth) {
-            return wrapper(call, Self { running: self.running.clone(), depth: self.depth + 1 })
+        if let Some(wrapper) = self.wrappers.get(self.depth) {
+            return wrapper(call, Self { wrappers: self.wrappers.clone(), depth: self.depth + 1 })
                 .await;
         }
         let Call { definition, arguments, uri, refusal, ctx, .. } = call;

@@ -7,8 +7,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::ServerHandle;
+use super::around::Wrapper;
 use super::config::Config;
-use super::handle::Hub;
+use super::state::{Owner, SharedState};
 use crate::handler::Definition;
 use crate::model::Kind;
 use crate::{Call, Next, Notification, Outcome, Prompt, Resource, Service, Tool};
@@ -33,7 +34,8 @@ use crate::{Call, Next, Notification, Outcome, Prompt, Resource, Service, Tool};
 #[derive(Clone)]
 #[must_use = "a server does nothing until it is run"]
 pub struct Server {
-    pub(crate) state: Arc<Hub>,
+    pub(crate) state: Arc<SharedState>,
+    pub(super) owner: Arc<Owner>,
     pub(crate) config: Config,
     pub(crate) problems: Vec<String>,
     prefixes: Vec<String>,
@@ -43,7 +45,8 @@ impl Server {
     /// A server with this name and version, and no handlers yet.
     pub fn new(name: impl Into<String>, version: impl Into<String>) -> Self {
         let config = Config::new(name.into(), version.into());
-        Self { state: Arc::default(), config, problems: Vec::new(), prefixes: Vec::new() }
+        let owner = Arc::new(Owner::default());
+        Self { state: owner.0.clone(), owner, config, problems: Vec::new(), prefixes: Vec::new() }
     }
 
     /// Adds tools. Even an empty list declares the capability, for tools that are added later.
@@ -68,9 +71,13 @@ impl Server {
 
     fn add(mut self, kind: Option<Kind>, definitions: Vec<Definition>) -> Self {
         let mut registry = self.state.registry.write();
-        kind.into_iter().for_each(|kind| registry.declare(kind));
+        if let Some(kind) = kind {
+            registry.declare(kind);
+        }
         for mut definition in definitions {
-            self.prefixes.iter().rev().for_each(|prefix| definition.prefix(prefix));
+            for prefix in self.prefixes.iter().rev() {
+                definition.prefix(prefix);
+            }
             self.problems.extend(registry.insert(definition).err());
         }
         drop(registry);
@@ -95,7 +102,7 @@ impl Server {
 
     /// Gives a value to every handler that takes a [`State`](crate::State) of its type.
     pub fn state<T: Send + Sync + 'static>(mut self, value: T) -> Self {
-        if !self.state.shared.states.insert(value) {
+        if !self.state.states.insert(value) {
             let name = std::any::type_name::<T>();
             self.problems.push(format!(
                 "`Server::state` was given two values of `{name}`; wrap one in a type of its own"
@@ -106,7 +113,7 @@ impl Server {
 
     /// Masks this value wherever it turns up in a log, a progress message or an error text.
     pub fn redact(self, secret: impl AsRef<str>) -> Self {
-        self.state.shared.secrets.add(secret.as_ref());
+        self.state.secrets.add(secret.as_ref());
         self
     }
 
@@ -171,7 +178,8 @@ impl Server {
     where
         F: Future<Output = crate::Result<Outcome>> + Send + 'static,
     {
-        self.config.wrappers.push(Arc::new(move |call, next| Box::pin(wrapper(call, next))));
+        let wrapper: Wrapper = Arc::new(move |call, next| Box::pin(wrapper(call, next)));
+        self.config.wrappers = self.config.wrappers.iter().cloned().chain([wrapper]).collect();
         self
     }
 

@@ -1,21 +1,20 @@
-//! One client as the server sees it, whatever the transport: messages in, jobs out.
+//! One client as the server sees it, whatever the transport: messages in, work out.
 
 use std::sync::Arc;
 
 use serde_json::Value;
 use tokio::task::AbortHandle;
 
-use super::RunningServer;
+use super::dispatch::Dispatcher;
+use super::plan::Execution;
+use super::running::RunningServer;
 use super::subscriptions::SubscriptionGuard;
-use crate::call::{BoxFuture, Outbox, Responder, Session, spawn_on};
+use crate::call::{Outbox, Responder, Session, spawn_on};
 use crate::error::{Error, code};
 use crate::jsonrpc::{self, Message, Params};
 use crate::sync::Mutex;
 use crate::wire::notifications;
 use crate::{Direction, DropReason, RequestId, Revision};
-
-/// Work that runs user code. The transport decides where.
-pub(crate) type Execution = BoxFuture<()>;
 
 pub(crate) struct Connection {
     pub running: Arc<RunningServer>,
@@ -29,9 +28,9 @@ pub(crate) struct Connection {
 impl Connection {
     /// A client whose messages all share one byte stream.
     pub fn on_stream(running: Arc<RunningServer>, outbox: Arc<Outbox>) -> Self {
-        let session = Session::new(running.env.clone(), true);
+        let session = Session::new(running.clone(), true);
         let subscription =
-            Some(SubscriptionGuard::new(running.state.clone(), Some(session.clone())));
+            Some(SubscriptionGuard::new(&running.state.subscriptions, Some(session.clone())));
         let this = Self { running, session, subscription, announcer: Mutex::default() };
         this.announce_on(outbox);
         this
@@ -40,9 +39,9 @@ impl Connection {
     /// A legacy HTTP session, or with `is_alone` a request that has none.
     #[cfg(feature = "http")]
     pub fn over_http(running: Arc<RunningServer>, is_alone: bool) -> Self {
-        let session = Session::new(running.env.clone(), false);
+        let session = Session::new(running.clone(), false);
         let subscription = (!is_alone)
-            .then(|| SubscriptionGuard::new(running.state.clone(), Some(session.clone())));
+            .then(|| SubscriptionGuard::new(&running.state.subscriptions, Some(session.clone())));
         Self { running, session, subscription, announcer: Mutex::default() }
     }
 
@@ -50,7 +49,9 @@ impl Connection {
     pub fn announce_on(&self, outbox: Arc<Outbox>) {
         let Some(SubscriptionGuard { listener, .. }) = &self.subscription else { return };
         let listener = listener.clone();
-        listener.stream.lock().replace(outbox.clone()).inspect(|replaced| replaced.close());
+        if let Some(replaced) = listener.stream.lock().replace(outbox.clone()) {
+            replaced.close();
+        }
         let task = spawn_on(&self.running.runtime, async move {
             loop {
                 let mut changes = listener.next_changes().await.into_iter();
@@ -63,14 +64,17 @@ impl Connection {
                 }
             }
         });
-        self.announcer.lock().replace(task.abort_handle()).inspect(AbortHandle::abort);
+        if let Some(replaced) = self.announcer.lock().replace(task.abort_handle()) {
+            replaced.abort();
+        }
     }
 
     pub fn revision(&self) -> Option<Revision> {
         self.session.handshake.read().as_ref().map(|handshake| handshake.revision)
     }
 
-    /// Deals with one message or batch. What can be answered at once is; the rest becomes jobs.
+    /// Deals with one message or batch. What can be answered at once is; the rest is added to
+    /// `executions`.
     pub fn receive(&self, bytes: &[u8], responder: Responder, executions: &mut Vec<Execution>) {
         let bytes = &*crate::json::mend_surrogates(bytes);
         if let Err(error) = crate::footprint::check(bytes, self.running.config.limits.message_size)
@@ -118,7 +122,11 @@ impl Connection {
         responder: Responder,
     ) -> Option<Execution> {
         match message {
-            Message::Request(request) => return self.dispatch(request, responder),
+            Message::Request(request) => {
+                let listener = self.subscription.as_ref().map(|guard| &*guard.listener);
+                let (running, session) = (&self.running, &self.session);
+                return Dispatcher { running, session, listener }.dispatch(request, responder);
+            }
             Message::Notification { method, params } => {
                 return self.notification(&method, params, size);
             }
@@ -138,15 +146,14 @@ impl Connection {
         params: Result<Params<'_>, Error>,
         size: usize,
     ) -> Option<Execution> {
-        let drops = &self.running.state.shared.drops;
+        let drops = &self.running.state.drops;
         let unreadable =
             |why: &str| drops.report(Direction::Inbound, method, DropReason::BadParams, why);
         let mut params = params.inspect_err(|error| unreadable(&error.to_string())).ok()?;
         match method {
             notifications::CANCELLED => {
                 match params.take("requestId").and_then(RequestId::from_json) {
-                    // A cancellation that has crossed the response finds nothing, which is no fault.
-                    Some(id) => self.running.env.find(self.session.id, id)?.cancel(),
+                    Some(id) => self.running.in_flight.cancel(self.session.id, id),
                     None => unreadable("`requestId` must be a string or an integer"),
                 }
             }
@@ -167,12 +174,12 @@ impl Connection {
     fn queue_callback(&self, method: &str, params: Value, size: usize) -> Option<Execution> {
         let (running, name) = (self.running.clone(), method.to_owned());
         let callback =
-            move || running.config.receivers.deliver(&name, &params, &running.state.shared.drops);
+            move || running.config.receivers.deliver(&name, &params, &running.state.drops);
         let running = self.running.clone();
         match running.callbacks.push(size, Box::new(callback)) {
             Ok(true) => return Some(Box::pin(async move { running.callbacks.drain() })),
             Ok(false) => {}
-            Err(reason) => running.state.shared.drops.inbound(method, reason),
+            Err(reason) => running.state.drops.inbound(method, reason),
         }
         None
     }
@@ -181,22 +188,25 @@ impl Connection {
     pub fn end(&self) {
         let Some(SubscriptionGuard { listener, .. }) = &self.subscription else { return };
         self.session.close_input();
-        self.announcer.lock().take().inspect(AbortHandle::abort);
-        listener.stream.lock().take().inspect(|stream| stream.close());
-        let all = self.running.env.all_unanswered();
-        all.iter()
-            .filter(|exchange| exchange.session.id == self.session.id)
-            .for_each(|exchange| exchange.cancel());
+        if let Some(announcer) = self.announcer.lock().take() {
+            announcer.abort();
+        }
+        let stream = listener.stream.lock().take();
+        if let Some(stream) = stream {
+            stream.close();
+        }
+        self.running.in_flight.cancel_session(self.session.id);
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
         self.end();
-        // A byte stream is its server's only client, so the server ends with it.
-        #[cfg(feature = "tasks")]
+        // A byte stream is its server's only client, so the server and its tasks end with it.
         if self.session.is_stream {
-            self.running.env.all_unanswered().iter().for_each(|exchange| exchange.abandon_task());
+            for task in self.running.in_flight.all() {
+                task.abandon();
+            }
         }
     }
 }

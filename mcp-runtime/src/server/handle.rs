@@ -5,40 +5,14 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::registry::Registry;
-use super::subscriptions::Subscriptions;
-use crate::call::{Flag, Shared, loggable, trace_value};
+use super::state::SharedState;
+use crate::call::{loggable, trace_value};
 use crate::handler::Definition;
-use crate::sync::RwLock;
 use crate::wire::{Change, List};
 use crate::{
-    Context, Direction, DropReason, Drops, Error, Level, Notification, Prompt, Resource, Service,
-    Tool, jsonrpc, model,
+    Direction, DropReason, Drops, Error, Level, Notification, Prompt, Resource, Service, Tool,
+    jsonrpc, model,
 };
-
-/// What a server, its handles and its connections share.
-pub(crate) struct Hub {
-    pub shared: Arc<Shared>,
-    pub registry: Arc<RwLock<Registry>>,
-    pub subscriptions: Subscriptions,
-    #[cfg(feature = "tasks")]
-    pub(super) relay: super::relay::Relay,
-    pub shutdown: Flag,
-}
-
-impl Default for Hub {
-    fn default() -> Self {
-        let subscriptions = Subscriptions::default();
-        Self {
-            shared: Arc::default(),
-            registry: subscriptions.registry.clone(),
-            subscriptions,
-            #[cfg(feature = "tasks")]
-            relay: super::relay::Relay::default(),
-            shutdown: Flag::default(),
-        }
-    }
-}
 
 /// Changes a running server and notifies its clients. It is cheap to clone, and works from any thread.
 ///
@@ -48,7 +22,7 @@ impl Default for Hub {
 /// Replicas that share a Redis pass word of a change to each other's clients. Handlers are added
 /// and removed in this process only, and logs and custom notifications stay in it.
 #[derive(Clone)]
-pub struct ServerHandle(pub(super) Arc<Hub>);
+pub struct ServerHandle(pub(super) Arc<SharedState>);
 
 impl ServerHandle {
     /// Adds tools: all of them, or none.
@@ -90,7 +64,7 @@ impl ServerHandle {
         let mut registry = self.0.registry.write();
         let (mut added, mut problems) = (Vec::new(), Vec::new());
         for definition in definitions {
-            problems.extend(definition.missing_states(&self.0.shared));
+            problems.extend(definition.missing_states(&self.0.states));
             let place = (definition.list(), definition.key().to_owned());
             match registry.insert(definition) {
                 Ok(()) => added.push(place),
@@ -98,7 +72,9 @@ impl ServerHandle {
             }
         }
         if !problems.is_empty() {
-            added.iter().for_each(|(list, key)| drop(registry.remove(*list, key)));
+            for (list, key) in &added {
+                registry.remove(*list, key);
+            }
             return Err(Error::setup(problems.join("\n")));
         }
         let added: Vec<_> =
@@ -128,7 +104,10 @@ impl ServerHandle {
 
     fn remove(&self, list: List, key: &str) -> bool {
         let removed = self.0.registry.write().remove(list, key);
-        removed.inspect(|_| self.0.announce(Change::List(list.kind()))).is_some()
+        if removed.is_some() {
+            self.0.announce(Change::List(list.kind()));
+        }
+        removed.is_some()
     }
 
     /// Tells the clients that have subscribed to this URI that its contents have changed. Each
@@ -149,15 +128,15 @@ impl ServerHandle {
     /// forbids it.
     pub fn log(&self, level: Level, data: &(impl Serialize + ?Sized)) {
         let mut data = loggable(data);
-        self.0.shared.secrets.with(None).value(&mut data);
+        self.0.secrets.with(None).value(&mut data);
         trace_value(level, "server", &data);
-        self.0.subscriptions.log(level, data, &self.0.shared.drops);
+        self.0.subscriptions.log(level, data, &self.0.drops);
     }
 
     /// Sends a custom notification to every legacy client. The modern revision has no place for
     /// one outside a request, so for modern clients it is counted as a drop.
     pub fn notify<N: Notification + Serialize>(&self, notification: &N) {
-        let drops = &self.0.shared.drops;
+        let drops = &self.0.drops;
         match model::params_of(notification) {
             Ok(params) => self.0.subscriptions.notify(
                 N::METHOD,
@@ -172,7 +151,7 @@ impl ServerHandle {
 
     /// The notifications that were dropped so far, in either direction.
     pub fn drops(&self) -> Drops {
-        self.0.shared.drops.snapshot()
+        self.0.drops.snapshot()
     }
 
     /// Ends the server as SIGTERM would: running requests get the drain period, and then whatever
@@ -182,26 +161,8 @@ impl ServerHandle {
     }
 }
 
-impl Hub {
-    fn announce(&self, change: Change) {
-        #[cfg(feature = "tasks")]
-        self.relay.announce(change);
-        #[cfg(not(feature = "tasks"))]
-        self.subscriptions.announce(&change);
-    }
-}
-
 impl fmt::Debug for ServerHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ServerHandle").finish_non_exhaustive()
-    }
-}
-
-impl Context {
-    /// The handle of the server that is running this request. A detached context gives that of a
-    /// server without clients.
-    pub fn server(&self) -> ServerHandle {
-        let hub = self.exchange.env().server.clone().and_then(|hub| hub.downcast().ok());
-        ServerHandle(hub.unwrap_or_default())
     }
 }

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine as _};
 
-use super::RunningServer;
-use super::dispatch::Plan;
+use super::config::Config;
+use super::plan::Plan;
 use super::registry::Registry;
 use crate::call::{Origin, Work};
-use crate::handler::Definition;
+use crate::handler::{Definition, TaskMode};
 use crate::jsonrpc::Params;
-use crate::wire::{List, Method, Page, Reply, render_resource};
-use crate::{Context, Error, Revision};
+use crate::wire::{List, Method, Page, Reply, RequestMeta, render_resource};
+use crate::{Context, Error};
 
 /// Where an item stands: its handler's position and, among a template's resources, its URI.
 #[derive(Default, PartialEq, PartialOrd)]
@@ -49,11 +49,11 @@ impl Pager {
 }
 
 pub(super) fn plan(
-    running: &RunningServer,
+    config: &Config,
     registry: &Registry,
     list: List,
     params: &Params<'_>,
-    revision: Revision,
+    meta: &RequestMeta,
     origin: &Origin,
 ) -> Result<Plan, Error> {
     let start = match params.get("cursor") {
@@ -63,16 +63,20 @@ pub(super) fn plan(
                 Error::invalid_params("this list gave out no such cursor; start again without one")
             })?,
     };
-    let visible =
-        |list| registry.listed(list, start.0).filter(|(_, handler)| origin.allows(&handler.scopes));
+    let revision = meta.revision;
+    let is_offered = |handler: &Definition| {
+        origin.allows(&handler.scopes)
+            && (handler.task != Some(TaskMode::Required) || revision.has_tasks())
+    };
+    let visible = |list| registry.listed(list, start.0).filter(|(_, handler)| is_offered(handler));
     let listers = visible(List::Templates).filter(|(_, template)| template.has_lister());
-    let size = running.config.limits.page_size;
+    let size = config.limits.page_size;
     let mut sources: Vec<_> = (visible(list).take(size.saturating_add(1)))
         .chain(listers.filter(|_| list == List::Resources))
         .map(|(position, definition)| (position, definition.clone()))
         .collect();
     sources.sort_by_key(|(position, _)| *position);
-    let mut cache = running.config.list_caches[list.kind() as usize];
+    let mut cache = config.list_caches[list.kind() as usize];
     // Scopes filter a list by caller, and so may a template's own function once there are callers.
     let may_differ = |handler: &Definition| {
         !handler.scopes.is_empty() || handler.has_lister() && origin.token().is_some()

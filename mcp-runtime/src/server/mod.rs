@@ -1,35 +1,49 @@
 //! A server: what it offers, and how each message from a client is dealt with.
 
+// What a program sets up.
 mod around;
-#[cfg(feature = "tasks")]
-mod backend;
 mod builder;
 mod config;
+mod handle;
+mod modules;
+mod registry;
+mod setters;
+mod state;
+
+// A server that runs.
 mod connection;
 mod diagnostics;
 mod dispatch;
-mod handle;
-mod invoke;
-mod listing;
-mod modules;
-mod registry;
-#[cfg(feature = "tasks")]
-mod relay;
+mod extension;
+mod plan;
 mod running;
-#[cfg(feature = "elicit")]
-mod sealing;
 mod span;
 mod subscriptions;
+mod watchdog;
+
+// The methods.
+mod completion;
+mod invoke;
+mod listen;
+mod listing;
+
+// Optional modules.
+#[cfg(feature = "tasks")]
+mod backend;
+#[cfg(feature = "elicit")]
+mod input_requests;
 #[cfg(feature = "tasks")]
 mod tasks;
-mod watchdog;
 
 pub use around::{Call, Next};
 pub use builder::Server;
-#[cfg(feature = "http")]
-pub(crate) use config::FOR_EVER;
-pub(crate) use connection::{Connection, Execution};
-pub(crate) use diagnostics::{flush_stderr, print_warnings};
 pub use handle::ServerHandle;
-pub(crate) use running::RunningServer;
-pub(crate) use watchdog::Watchdog;
+#[allow(unused_imports, reason = "each transport uses some of these")]
+pub(crate) use {
+    config::FOR_EVER,
+    connection::Connection,
+    diagnostics::{flush_stderr, print_warnings},
+    plan::Execution,
+    running::RunningServer,
+    watchdog::Watchdog,
+};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::call::Shared;
+use crate::call::States;
 use crate::handler::uri::{self, Likeness};
 use crate::handler::{Candidate, Definition};
 use crate::model::Kind;
@@ -34,8 +34,8 @@ impl Definition {
     }
 
     /// Complaints about the `State` parameters that the server cannot fill.
-    pub(super) fn missing_states(&self, shared: &Shared) -> impl Iterator<Item = String> {
-        self.states.iter().filter(|(id, _)| !shared.states.has(*id)).map(|(_, name)| {
+    pub(super) fn missing_states(&self, states: &States) -> impl Iterator<Item = String> {
+        self.states.iter().filter(|(id, _)| !states.has(*id)).map(|(_, name)| {
             format!(
                 "{} takes `State<{name}>`; give a value of exactly that type to `Server::state`, which adds the `Arc` itself",
                 self.label()

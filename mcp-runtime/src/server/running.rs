@@ -1,69 +1,80 @@
-//! A server that has started, and its orderly end.
+//! A server that has started: its configuration, its work in flight, and its orderly end.
 
+use std::any::Any;
 use std::future::poll_fn;
 use std::sync::{Arc, OnceLock};
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::time::{Instant, timeout, timeout_at};
+use tracing_subscriber::filter::Targets;
 
+use super::builder::Server;
 use super::config::Config;
-use super::handle::Hub;
-use super::{Execution, Server, Watchdog};
-use crate::Error;
-use crate::call::{Environment, Flag, Serial, spawn_on};
+use super::diagnostics::enable_forwarding;
+use super::extension::Extension;
+use super::handle::ServerHandle;
+use super::plan::Execution;
+use super::state::{Owner, SharedState};
+use super::watchdog::Watchdog;
+use crate::call::{
+    Context, DropLog, Flag, Host, InFlight, Limits, Secrets, Serial, States, spawn_on,
+};
+use crate::error::Error;
 use crate::wire::Identity;
 
-pub(crate) struct RunningServer {
-    pub state: Arc<Hub>,
-    pub env: Arc<Environment>,
-    pub config: Config,
-    pub runtime: Handle,
+type StartExtension = fn(&Config, &Arc<SharedState>) -> Result<Box<dyn Extension>, Error>;
+
+/// The optional modules that serve. Tasks come first, because input requests may move into one.
+const EXTENSIONS: &[StartExtension] = &[
     #[cfg(feature = "tasks")]
-    pub(super) tasks: Arc<super::tasks::Tasks>,
+    super::tasks::start,
+    #[cfg(feature = "elicit")]
+    super::input_requests::start,
+];
+
+pub(crate) struct RunningServer {
+    pub config: Config,
+    pub state: Arc<SharedState>,
+    pub identity: Identity,
+    pub in_flight: InFlight,
+    pub runtime: Handle,
     /// Raised when no more requests are taken.
     pub closing: Flag,
+    pub(super) extensions: Vec<Box<dyn Extension>>,
     /// The callbacks for custom notifications.
     pub(super) callbacks: Serial,
     nudger: OnceLock<Option<Arc<Watchdog>>>,
+    _owner: Arc<Owner>,
 }
 
 impl RunningServer {
     /// Checks the set-up. Must be called inside a runtime.
     pub fn start(server: Server) -> Result<Arc<Self>, Error> {
-        let Server { state, config, mut problems, .. } = server;
-        config.forwarded.iter().for_each(super::diagnostics::enable_forwarding);
+        let Server { state, owner, config, mut problems, .. } = server;
+        if let Some(targets) = &config.forwarded {
+            enable_forwarding(targets);
+        }
         for definition in state.registry.read().all() {
-            problems.extend(definition.missing_states(&state.shared));
+            problems.extend(definition.missing_states(&state.states));
             definition.warn_unenforced();
-            #[cfg(feature = "tasks")]
-            config.tasks.warn_if_outlived(definition);
         }
         if !problems.is_empty() {
-            return Err(Error::setup(format!(
-                "the server cannot start:\n- {}",
-                problems.join("\n- ")
-            )));
+            let problems = problems.join("\n- ");
+            return Err(Error::setup(format!("the server cannot start:\n- {problems}")));
         }
         let runtime = Handle::try_current().map_err(Error::setup)?;
-        #[cfg(feature = "tasks")]
-        let backend = super::backend::open(&config)?;
-        #[cfg(feature = "tasks")]
-        super::relay::Relay::offer(&state, &backend);
-        let identity = Identity::new(config.info.clone());
-        let mut env = Environment::new(state.shared.clone(), config.limits.clone(), identity);
-        env.forwarded.clone_from(&config.forwarded);
-        env.server = Some(state.clone());
-        let (closing, callbacks, nudger) = Default::default();
+        let extensions = EXTENSIONS.iter().map(|start| start(&config, &state));
         Ok(Arc::new(Self {
-            #[cfg(feature = "tasks")]
-            tasks: super::tasks::Tasks::new(backend, config.tasks),
-            state,
-            env: Arc::new(env),
-            config,
+            extensions: extensions.collect::<Result<_, _>>()?,
+            identity: Identity::new(config.info.clone()),
+            in_flight: InFlight::new(config.blocking_calls.clone()),
+            closing: Flag::default(),
+            callbacks: Serial::default(),
+            nudger: OnceLock::new(),
             runtime,
-            closing,
-            callbacks,
-            nudger,
+            config,
+            state,
+            _owner: owner,
         }))
     }
 
@@ -88,29 +99,66 @@ impl RunningServer {
 
     /// Takes no more requests, and gives those that are running their time.
     pub async fn drain(&self) {
-        let (started, env) = (Instant::now(), &self.env);
+        let (started, limits, in_flight) = (Instant::now(), &self.config.limits, &self.in_flight);
         self.closing.raise();
-        if timeout(env.limits.drain_period, env.working.emptied()).await.is_err() {
-            let cause = "The request was not done when the server had to shut down";
-            let interruptions: Vec<_> = (env.all_unanswered().into_iter())
-                .map(|exchange| {
-                    spawn_on(
-                        &self.runtime,
-                        exchange.interrupt(cause.into(), |text| Err(Error::internal(text))),
-                    )
-                })
-                .collect();
-            for interruption in interruptions {
-                let _ = interruption.await;
+        if timeout(limits.drain_period, in_flight.handlers.emptied()).await.is_err() {
+            let all = in_flight.all().into_iter();
+            let endings: Vec<_> = all.map(|one| spawn_on(&self.runtime, one.shut_down())).collect();
+            for ending in endings {
+                let _ = ending.await;
             }
         }
-        #[cfg(feature = "tasks")]
-        self.tasks.flush().await;
-        if timeout_at(started + env.limits.shield_period, env.shielded.emptied()).await.is_err() {
-            let (count, period) = (env.shielded.count(), env.limits.shield_period);
+        for extension in &self.extensions {
+            extension.flush().await;
+        }
+        if timeout_at(started + limits.shield_period, in_flight.shields.emptied()).await.is_err() {
+            let (count, period) = (in_flight.shields.count(), limits.shield_period);
             tracing::error!(
                 "abandoned {count} pieces of shielded work that outlasted the `shield_period` of {period:?}"
             );
         }
+    }
+}
+
+impl Host for RunningServer {
+    fn limits(&self) -> &Limits {
+        &self.config.limits
+    }
+
+    fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    fn drops(&self) -> &DropLog {
+        &self.state.drops
+    }
+
+    fn secrets(&self) -> &Secrets {
+        &self.state.secrets
+    }
+
+    fn states(&self) -> &States {
+        &self.state.states
+    }
+
+    fn in_flight(&self) -> &InFlight {
+        &self.in_flight
+    }
+
+    fn runtime(&self) -> Option<&Handle> {
+        Some(&self.runtime)
+    }
+
+    fn forwarded(&self) -> Option<&Targets> {
+        self.config.forwarded.as_ref()
+    }
+}
+
+impl Context {
+    /// The handle of the server that is running this request. A detached context gives that of a
+    /// server without clients.
+    pub fn server(&self) -> ServerHandle {
+        let running = (self.exchange.host() as &dyn Any).downcast_ref::<RunningServer>();
+        ServerHandle(running.map(|running| running.state.clone()).unwrap_or_default())
     }
 }

@@ -8,7 +8,6 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::sync::Notify;
 
-use super::handle::Hub;
 use super::registry::Registry;
 use crate::call::{DropLog, Outbox, Session, Urgency, until, with_buffer};
 use crate::handler::uri::fingerprint;
@@ -22,10 +21,9 @@ const MOST_HELD_LOGS: usize = 256;
 /// What one listener's subscriptions may take, counting a small overhead for each.
 const MOST_SUBSCRIBED_BYTES: usize = 1 << 20;
 
-#[derive(Default)]
 pub(crate) struct Subscriptions {
     /// Knows which URIs are spellings of one resource.
-    pub(super) registry: Arc<RwLock<Registry>>,
+    registry: Arc<RwLock<Registry>>,
     listeners: Mutex<HashMap<usize, Arc<Listener>>>,
     /// The server's own logs, until a handshake on stdio ends.
     held_logs: Mutex<Vec<(Level, Value)>>,
@@ -57,23 +55,23 @@ struct Interest {
     bytes: usize,
 }
 
-/// Keeps a listener in the audience.
+/// Keeps a listener among the subscriptions.
 pub(crate) struct SubscriptionGuard {
-    hub: Arc<Hub>,
+    all: Arc<Subscriptions>,
     pub listener: Arc<Listener>,
 }
 
 impl SubscriptionGuard {
-    pub fn new(hub: Arc<Hub>, session: Option<Arc<Session>>) -> Self {
+    pub fn new(all: &Arc<Subscriptions>, session: Option<Arc<Session>>) -> Self {
         let listener = Arc::new(Listener { session, ..Listener::default() });
-        hub.subscriptions.listeners.lock().insert(Arc::as_ptr(&listener).addr(), listener.clone());
-        Self { hub, listener }
+        all.listeners.lock().insert(Arc::as_ptr(&listener).addr(), listener.clone());
+        Self { all: all.clone(), listener }
     }
 }
 
 impl Drop for SubscriptionGuard {
     fn drop(&mut self) {
-        self.hub.subscriptions.listeners.lock().remove(&Arc::as_ptr(&self.listener).addr());
+        let _removed = self.all.listeners.lock().remove(&Arc::as_ptr(&self.listener).addr());
     }
 }
 
@@ -156,7 +154,7 @@ impl Listener {
     fn log(&self, level: Level, data: &Value, drops: &DropLog) {
         if let Some(session) = self.session.as_ref().filter(|session| level >= session.level()) {
             with_buffer(|out| {
-                notifications::write_log(out, level, session.env.identity.info.name(), data);
+                notifications::write_log(out, level, session.host.identity().info.name(), data);
                 self.push(notifications::LOG, out, Urgency::of(level), drops);
             });
         }
@@ -164,6 +162,11 @@ impl Listener {
 }
 
 impl Subscriptions {
+    pub fn new(registry: Arc<RwLock<Registry>>) -> Self {
+        let (listeners, held_logs, has_modern_clients, expects_no_stream) = Default::default();
+        Self { registry, listeners, held_logs, has_modern_clients, expects_no_stream }
+    }
+
     fn all(&self) -> Vec<Arc<Listener>> {
         self.listeners.lock().values().cloned().collect()
     }
@@ -201,7 +204,7 @@ impl Subscriptions {
     pub fn notify(&self, method: &str, message: &[u8], drops: &DropLog) {
         let mut legacy = self.all();
         legacy.retain(|listener| {
-            listener.session.iter().any(|session| session.handshake.read().is_some())
+            listener.session.as_ref().is_some_and(|session| session.handshake.read().is_some())
         });
         legacy.iter().for_each(|listener| listener.push(method, message, Urgency::Ordinary, drops));
         if self.has_modern_clients.load(Relaxed) {
@@ -216,7 +219,7 @@ impl Subscriptions {
         let mut held = self.held_logs.lock();
         let mut streams = self.all();
         streams.retain(|listener| {
-            listener.session.iter().any(|session| session.is_stream)
+            listener.session.as_ref().is_some_and(|session| session.is_stream)
                 && (listener.has_finished_handshake.load(Relaxed)
                     || listener.is_modern.load(Relaxed))
         });
@@ -238,7 +241,7 @@ impl Subscriptions {
     }
 
     pub fn handshake_ended(&self, listener: &Listener, drops: &DropLog) {
-        if listener.session.iter().any(|session| session.is_stream) {
+        if listener.session.as_ref().is_some_and(|session| session.is_stream) {
             let mut held = self.held_logs.lock();
             listener.has_finished_handshake.store(true, Relaxed);
             held.drain(..).for_each(|(level, data)| listener.log(level, &data, drops));

@@ -68,15 +68,16 @@ pub(crate) fn render_resource(resource: ResourceInfo, revision: Revision) -> Arc
     Listing::new(resource.0, None).rendered(revision)
 }
 
-/// The block itself if the revision has its kind, else a text that describes it.
+/// The block itself if the revision has its kind, else a text that describes it. A kind that we do
+/// not know can only be of the newest revision, or of an extension to it.
 pub(super) fn content(content: Content, revision: Revision) -> Object {
     let since = match content.kind() {
-        "text" | "image" | "resource" => Some(Revision::V2024_11_05),
-        "audio" => Some(V2025_03_26),
-        "resource_link" => Some(V2025_06_18),
-        _ => None,
+        "text" | "image" | "resource" => Revision::V2024_11_05,
+        "audio" => V2025_03_26,
+        "resource_link" => V2025_06_18,
+        _ => Revision::NEWEST,
     };
-    if since.is_none_or(|since| revision < since) {
+    if revision < since {
         let stand_in = match content.uri() {
             Some(uri) => format!("Resource: {uri}"),
             None => format!(

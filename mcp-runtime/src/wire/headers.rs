@@ -99,13 +99,14 @@ pub(crate) fn service_of(headers: &HeaderMap, message: &Message<'_>) -> Result<S
     let Some(declared) = declared.filter(|date| !is_legacy(date) || !headers.contains_key(SESSION))
     else {
         return match service_by_headers(headers) {
+            // It selects a revision that has sessions, whatever the header says.
+            _ if method == Some(Method::Initialize) => Ok(Service::Opening),
             Ok(Service::Alone)
                 if method.is_some_and(|method| method.exists_in(Revision::NEWEST)) =>
             {
                 Err(undeclared())
             }
             Ok(Service::Alone) => Err(Method::unserved(name)),
-            _ if method == Some(Method::Initialize) => Ok(Service::Opening),
             service => service,
         };
     };

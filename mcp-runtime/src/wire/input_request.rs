@@ -1,10 +1,12 @@
 //! What a server may ask a client in each revision, and how the answers read.
 
+use std::collections::BTreeMap;
+
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Value, json};
 
 use super::RequestMeta;
-use super::reply::message_json;
+use super::reply::{Reply, message_json};
 use crate::Revision::{self, V2025_06_18, V2025_11_25};
 use crate::error::{Error, code};
 use crate::json::{self, Object};
@@ -133,6 +135,20 @@ impl Serialize for Ordered<'_> {
             (key, Ordered { value, path, leading: if key == step { self.leading } else { &[] } })
         }))
     }
+}
+
+/// The end of a round: the open input requests by key, and the sealed state.
+pub(crate) fn input_required(requests: &BTreeMap<String, InputRequest>, state: &str) -> Reply {
+    struct Members<'a>(&'a BTreeMap<String, InputRequest>, &'a str);
+    impl Serialize for Members<'_> {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            let mut members = serializer.serialize_map(Some(2))?;
+            members.serialize_entry("inputRequests", self.0)?;
+            members.serialize_entry("requestState", self.1)?;
+            members.end()
+        }
+    }
+    Reply::other("input_required", &Members(requests, state))
 }
 
 /// Whether the client has declared that it answers any kind of question.

@@ -17,11 +17,9 @@ pub(crate) enum Method {
     Subscribe,
     Unsubscribe,
     Listen,
-    #[cfg(feature = "tasks")]
     Task(TaskAction),
 }
 
-#[cfg(feature = "tasks")]
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum TaskAction {
     Get,
@@ -45,11 +43,8 @@ const METHODS: &[(&str, Method)] = &[
     ("resources/subscribe", Method::Subscribe),
     ("resources/unsubscribe", Method::Unsubscribe),
     ("subscriptions/listen", Method::Listen),
-    #[cfg(feature = "tasks")]
     ("tasks/get", Method::Task(TaskAction::Get)),
-    #[cfg(feature = "tasks")]
     ("tasks/update", Method::Task(TaskAction::Update)),
-    #[cfg(feature = "tasks")]
     ("tasks/cancel", Method::Task(TaskAction::Cancel)),
 ];
 
@@ -75,8 +70,7 @@ impl Method {
             | Self::Subscribe
             | Self::Unsubscribe => revision.has_sessions(),
             Self::Discover | Self::Listen => !revision.has_sessions(),
-            #[cfg(feature = "tasks")]
-            Self::Task(_) => !revision.has_sessions(),
+            Self::Task(_) => revision.has_tasks(),
         }
     }
 
@@ -85,7 +79,6 @@ impl Method {
         match self {
             Self::Invoke(Kind::Resource) => Some("uri"),
             Self::Invoke(_) => Some("name"),
-            #[cfg(feature = "tasks")]
             Self::Task(_) => Some("taskId"),
             _ => None,
         }

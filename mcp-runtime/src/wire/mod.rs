@@ -20,14 +20,12 @@ mod request_meta;
 #[cfg(feature = "tasks")]
 pub(crate) mod task;
 
-pub(crate) use downgrade::{Listing, render_resource};
-pub(crate) use method::{Change, List, Method, is_standard_notification};
-pub(crate) use reply::{Identity, Page, Reply, ServerCapabilities, write_error, write_response};
-pub(crate) use request_meta::{Handshake, LogFilter, RequestMeta};
-#[cfg(feature = "tasks")]
+#[allow(unused_imports, reason = "each module uses some of these")]
 pub(crate) use {
-    method::TaskAction,
-    reply::{error_body, task_result},
+    downgrade::{Listing, render_resource},
+    method::{Change, List, Method, TaskAction, is_standard_notification},
+    reply::{Identity, Page, Reply, ServerCapabilities, error_body, write_error, write_response},
+    request_meta::{Handshake, LogFilter, RequestMeta},
 };
 
 use crate::Revision;
@@ -51,6 +49,10 @@ impl Revision {
     /// requests and notifications that nobody asked for; a modern one may not.
     pub(crate) fn has_sessions(self) -> bool {
         self <= Self::NEWEST_LEGACY
+    }
+
+    pub(crate) fn has_tasks(self) -> bool {
+        !self.has_sessions()
     }
 
     pub(crate) fn has_batches(self) -> bool {

@@ -29,17 +29,17 @@ pub(crate) enum Reply {
     Suggestions(Vec<String>),
     /// The graceful end of a listen stream.
     StreamEnded,
-    /// The end of a round: the open questions by key, and the sealed state.
-    #[cfg(feature = "elicit")]
-    InputRequired {
-        requests: std::collections::BTreeMap<String, super::input_request::InputRequest>,
-        state: String,
-    },
-    /// In place of the result of a call that has become a task.
-    #[cfg(feature = "tasks")]
-    TaskCreated(Box<super::task::Task>),
-    #[cfg(feature = "tasks")]
-    Task(Box<super::task::Task>),
+    /// Any other result, such as an extension's: its `resultType`, and its members as a JSON object.
+    Other(&'static str, Vec<u8>),
+}
+
+impl Reply {
+    #[cfg_attr(not(feature = "elicit"), expect(dead_code, reason = "no module has other results"))]
+    pub fn other(result_type: &'static str, members: &impl Serialize) -> Self {
+        let mut object = Vec::new();
+        json::write(&mut object, members);
+        Self::Other(result_type, object)
+    }
 }
 
 #[derive(Debug)]
@@ -98,15 +98,6 @@ impl Members<'_> {
         json::write(self.key(name), value);
     }
 
-    /// Writes the members of another object, which must have some.
-    #[cfg(feature = "tasks")]
-    fn flatten(&mut self, object: &impl Serialize) {
-        let start = self.separated().len();
-        json::write(self.0, object);
-        self.0.pop();
-        self.0.remove(start);
-    }
-
     fn list<T>(&mut self, name: &str, items: Vec<T>, write: impl Fn(&mut Vec<u8>, T)) {
         self.key(name).push(b'[');
         for item in items {
@@ -128,7 +119,7 @@ pub(crate) fn write_response(
     out.extend_from_slice(br#","result":{"#);
     let mut result = Members(out);
     let mut meta = Object::new();
-    let mut cache = None;
+    let (mut cache, mut result_type) = (None, "complete");
     match reply {
         Reply::Empty => {}
         Reply::ServerCapabilities(offer) => {
@@ -137,12 +128,16 @@ pub(crate) fn write_response(
         }
         Reply::Page(page) => {
             result.list(page.list.member(), page.items, |out, item| out.extend_from_slice(&item));
-            page.next.iter().for_each(|cursor| result.put("nextCursor", cursor));
+            if let Some(cursor) = &page.next {
+                result.put("nextCursor", cursor);
+            }
             cache = Some(page.cache);
         }
         Reply::Tool(output) => meta = write_tool_output(&mut result, revision, output),
         Reply::Prompt { description, messages } => {
-            description.iter().for_each(|text| result.put("description", text));
+            if let Some(text) = &description {
+                result.put("description", text);
+            }
             result.list("messages", messages, |out, message| {
                 json::write(out, &message_json(message, revision))
             });
@@ -164,22 +159,9 @@ pub(crate) fn write_response(
             );
         }
         Reply::StreamEnded => drop(meta.insert(key::SUBSCRIPTION.into(), json!(id))),
-        #[cfg(feature = "elicit")]
-        Reply::InputRequired { requests, state } => {
-            result.put("inputRequests", &requests);
-            result.put("requestState", &state);
-            result.put("resultType", "input_required");
-            result.separated().extend_from_slice(&server.modern_ending);
-            return out.extend_from_slice(b"}}");
-        }
-        #[cfg(feature = "tasks")]
-        Reply::Task(task) => result.flatten(&task),
-        #[cfg(feature = "tasks")]
-        Reply::TaskCreated(task) => {
-            result.flatten(&task);
-            result.put("resultType", "task");
-            result.separated().extend_from_slice(&server.modern_ending);
-            return out.extend_from_slice(b"}}");
+        Reply::Other(kind, object) => {
+            result_type = kind;
+            result.separated().extend_from_slice(&object[1..object.len() - 1]);
         }
     }
     if !revision.has_sessions() {
@@ -188,7 +170,10 @@ pub(crate) fn write_response(
             result.put("ttlMs", &hint.ttl.as_millis().min(LARGEST_IN_JAVASCRIPT));
             result.put("cacheScope", if hint.public { "public" } else { "private" });
         }
-        result.key("resultType").extend_from_slice(br#""complete""#);
+        let out = result.key("resultType");
+        for piece in ["\"", result_type, "\""] {
+            out.extend_from_slice(piece.as_bytes());
+        }
         if meta.is_empty() {
             result.separated().extend_from_slice(&server.modern_ending);
         } else {
@@ -201,15 +186,9 @@ pub(crate) fn write_response(
     out.extend_from_slice(b"}}");
 }
 
-/// What a call would have been answered with, as the `result` of its task.
+/// A tool's result by itself, as a task holds it.
 #[cfg(feature = "tasks")]
-pub(crate) fn task_result(
-    revision: Revision,
-    reply: Reply,
-) -> Result<Box<serde_json::value::RawValue>, Error> {
-    let Reply::Tool(output) = reply else {
-        return Err(Error::internal("the task ended with something other than a tool's result"));
-    };
+pub(super) fn tool_result(revision: Revision, output: ToolOutput) -> Vec<u8> {
     let mut out = vec![b'{'];
     let mut result = Members(&mut out);
     let meta = write_tool_output(&mut result, revision, output);
@@ -218,7 +197,7 @@ pub(crate) fn task_result(
         result.put("_meta", &meta);
     }
     out.push(b'}');
-    serde_json::from_slice(&out).map_err(Error::internal)
+    out
 }
 
 pub(super) fn message_json(message: Message, revision: Revision) -> Object {
@@ -241,6 +220,12 @@ fn write_tool_output(result: &mut Members<'_>, revision: Revision, output: ToolO
     }
     if output.is_error {
         result.put("isError", &true);
+    }
+    // An older revision has no use for what a newer one may have added.
+    for (name, value) in output.unknown.iter().filter(|_| revision == Revision::NEWEST) {
+        json::write(result.separated(), name);
+        result.0.push(b':');
+        json::write(result.0, value);
     }
     output.meta
 }
@@ -266,7 +251,9 @@ fn write_capabilities(
         capabilities[member] = offer.extensions.into();
     }
     result.put("capabilities", &capabilities);
-    offer.instructions.iter().for_each(|text| result.put("instructions", text));
+    if let Some(text) = &offer.instructions {
+        result.put("instructions", text);
+    }
     if revision.has_sessions() {
         let mut info = server.info.0.clone();
         downgrade::strip_newer(&mut info, revision);

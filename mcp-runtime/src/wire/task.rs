@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{RequestMeta, key};
+use super::{Reply, RequestMeta, key};
 use crate::error::{Error, code};
-use crate::{RequestId, jsonrpc};
+use crate::{RequestId, Revision, jsonrpc};
 
 pub(crate) const EXTENSION: &str = "io.modelcontextprotocol/tasks";
 const NOTIFICATION: &str = "notifications/tasks";
@@ -52,6 +52,19 @@ pub(crate) struct Task {
     pub error: Option<Value>,
 }
 
+/// In place of the result of a call that has become a task.
+pub(crate) fn created(task: &Task) -> Reply {
+    Reply::other("task", task)
+}
+
+/// What a call would have been answered with, as the `result` of its task.
+pub(crate) fn result(revision: Revision, reply: Reply) -> Result<Box<RawValue>, Error> {
+    let Reply::Tool(output) = reply else {
+        return Err(Error::internal("the task ended with something other than a tool's result"));
+    };
+    serde_json::from_slice(&super::reply::tool_result(revision, output)).map_err(Error::internal)
+}
+
 pub(crate) fn timestamp() -> String {
     humantime::format_rfc3339_millis(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string()
 }
@@ -59,7 +72,7 @@ pub(crate) fn timestamp() -> String {
 /// Some clients declare the extension in a legacy handshake too, where it means nothing.
 pub(crate) fn is_declared(meta: &RequestMeta) -> bool {
     let extensions = meta.peer.capabilities.get("extensions");
-    !meta.revision.has_sessions() && extensions.is_some_and(|all| all[EXTENSION].is_object())
+    meta.revision.has_tasks() && extensions.is_some_and(|all| all[EXTENSION].is_object())
 }
 
 /// Refuses a client that does not take tasks. `subject` is what it asked for.
@@ -69,7 +82,7 @@ pub(crate) fn require(meta: &RequestMeta, subject: &str) -> Result<(), Error> {
     }
     let message = format!(
         "`{subject}` needs a client that declares the extension {EXTENSION}, on revision {} or later",
-        crate::Revision::V2026_07_28
+        Revision::V2026_07_28
     );
     let needed = json!({ "requiredCapabilities": { "extensions": { EXTENSION: {} } } });
     Err(Error::coded(code::MISSING_CAPABILITY, message).with_data(needed))

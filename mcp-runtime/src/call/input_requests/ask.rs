@@ -5,10 +5,11 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::dialogue::Dialogue;
 use super::seal::random;
 use crate::schema::form::Form;
 use crate::wire::input_request::{InputRequest, read_answer, read_roots, read_sampled};
-use crate::{Answer, Context, Error, Root, Sampled, Sampling};
+use crate::{Answer, Context, Error, ErrorKind, Root, Sampled, Sampling};
 
 impl Context {
     /// Asks the user to fill in a form with the fields of `T`. Never ask for a secret this way;
@@ -127,7 +128,11 @@ impl Context {
         question: InputRequest,
         read: impl FnOnce(Value) -> Result<T, String>,
     ) -> Result<T, Error> {
-        read(self.exchange.ask(key, question).await?).map_err(|problem| unusable(key, problem))
+        let Some(dialogue) = self.attached::<Dialogue>() else {
+            let problem = "only a tool, prompt or resource can ask the client";
+            return Err(Error::local(ErrorKind::Unsupported, problem));
+        };
+        read(dialogue.ask(self, key, question).await?).map_err(|problem| unusable(key, problem))
     }
 }
 

@@ -4,7 +4,7 @@ use anyhow::Context as _;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Dialogue;
+use super::dialogue::Dialogue;
 use crate::Context;
 
 /// What the work given to [`Context::remember`] may return: a value that is `Serialize` and
@@ -62,7 +62,7 @@ impl Context {
     ///
     /// # Errors
     /// The error of `work`; a result that JSON cannot carry; a key that this call has used before;
-    /// a round that ended before the work began.
+    /// a round that ended before the work began; work that waits for another task's question.
     pub async fn remember<Shape, M: Memorable<Shape>>(
         &self,
         key: &str,
@@ -70,17 +70,17 @@ impl Context {
     ) -> anyhow::Result<M::Value> {
         let unfit = || format!("the result to remember as `{key}` does not survive as JSON");
         let work = async { serde_json::to_string(&work.await.into_result()?).with_context(unfit) };
-        let dialogue = self.exchange.dialogue();
-        let keys = dialogue.map(|dialogue| &dialogue.remembered);
-        keys.iter().try_for_each(|keys| keys.claim(key))?;
-        let text = match dialogue.and_then(Dialogue::round) {
-            Some(round) => match round.recall(key) {
-                Some(text) => Ok(text),
-                None => round.remember(key, work).await,
-            },
-            None => work.await,
+        let text = match self.attached::<Dialogue>() {
+            Some(dialogue) => {
+                dialogue.remembered.claim(key)?;
+                let text = match dialogue.round() {
+                    Some(round) => round.remember(key, work).await,
+                    None => work.await,
+                };
+                text.inspect_err(|_| dialogue.remembered.release(key))?
+            }
+            None => work.await?,
         };
-        let text = text.inspect_err(|_| keys.iter().for_each(|keys| keys.release(key)))?;
         // Read back even when fresh, so that every round and every client sees the same value.
         serde_json::from_str(&text).with_context(unfit)
     }

@@ -51,7 +51,9 @@ impl Requests {
     }
 
     pub fn withdraw_all(&self, exchange: &Exchange) {
-        std::mem::take(&mut *self.0.lock()).into_iter().for_each(|id| withdraw(exchange, id));
+        for id in std::mem::take(&mut *self.0.lock()) {
+            withdraw(exchange, id);
+        }
     }
 }
 

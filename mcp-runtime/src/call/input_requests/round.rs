@@ -5,22 +5,34 @@ use std::collections::BTreeMap;
 use std::future::{pending, poll_fn};
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::Waker;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Wake, Waker};
+use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Value, json};
 
-use super::Dialogue;
 use super::seal::{self, Digest, Seal};
 use crate::Error;
-use crate::call::{Exchange, Limits, Work};
 use crate::json::{self, Object};
 use crate::sync::Mutex;
 use crate::wire::Reply;
-use crate::wire::input_request::{InputRequest, Retry};
+use crate::wire::input_request::{InputRequest, Retry, input_required};
+
+/// How long remembered work may stand still while a spawned task's question is open.
+const LONGEST_STANDSTILL: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Asker {
+    Handler,
+    /// A task or thread, on whose answer remembered work can wait without showing it.
+    Spawned,
+}
 
 /// One run of a handler.
 pub(super) struct InputRound {
+    seal: Arc<Seal>,
+    longest_state: usize,
     /// The caller and the call that the state belongs to.
     binding: Digest,
     pub is_retry: bool,
@@ -37,6 +49,8 @@ struct RequestStateData {
     volunteered: Object,
     /// The `inputRequests` of this round.
     open: BTreeMap<String, InputRequest>,
+    /// How many of them a spawned task has asked.
+    open_in_tasks: usize,
     /// Whether anything that decides the end of the round has changed since the last look.
     is_unsettled: bool,
     /// How many `remember`s the round must wait for.
@@ -60,7 +74,12 @@ impl<F: Fn(&mut RequestStateData)> Drop for Undo<'_, F> {
 }
 
 impl InputRound {
-    pub fn resume(seal: &Seal, binding: Digest, retry: Retry) -> Result<Self, Error> {
+    pub fn resume(
+        seal: &Arc<Seal>,
+        binding: Digest,
+        longest_state: usize,
+        retry: Retry,
+    ) -> Result<Self, Error> {
         let is_retry = !retry.is_empty();
         let (sealed, mut answers) = retry.read()?;
         let mut data = RequestStateData::default();
@@ -76,7 +95,7 @@ impl InputRound {
         } else {
             data.volunteered = answers;
         }
-        Ok(Self { binding, is_retry, data: Mutex::new(data) })
+        Ok(Self { seal: seal.clone(), longest_state, binding, is_retry, data: Mutex::new(data) })
     }
 
     fn change(&self, change: impl FnOnce(&mut RequestStateData)) {
@@ -85,17 +104,26 @@ impl InputRound {
         data.is_unsettled = true;
         let driver = if data.open.is_empty() { None } else { data.driver.take() };
         drop(data);
-        driver.into_iter().for_each(Waker::wake);
+        if let Some(driver) = driver {
+            driver.wake();
+        }
     }
 
     /// Resolves at once if this very question has been answered, and otherwise never.
-    pub async fn ask(&self, key: &str, question: InputRequest) -> Value {
+    pub async fn ask(&self, key: &str, question: InputRequest, asker: Asker) -> Value {
         let digest = BASE64_URL_SAFE_NO_PAD.encode(seal::digest(&[&json!(question)]));
         if let Some(answer) = self.record(key, digest) {
             return answer;
         }
-        self.change(|data| drop(data.open.insert(key.into(), question)));
-        let _open = Undo(self, |data| drop(data.open.remove(key)));
+        let in_task = usize::from(asker == Asker::Spawned);
+        self.change(|data| {
+            data.open.insert(key.into(), question);
+            data.open_in_tasks += in_task;
+        });
+        let _open = Undo(self, |data| {
+            data.open.remove(key);
+            data.open_in_tasks -= in_task;
+        });
         LEFT_OPEN.set(LEFT_OPEN.get().wrapping_add(1));
         pending().await
     }
@@ -111,39 +139,57 @@ impl InputRound {
         answer
     }
 
-    pub fn recall(&self, key: &str) -> Option<String> {
-        self.data.lock().remembered.get(key)?.as_str().map(str::to_owned)
-    }
-
-    /// Keeps the round from ending until `work` is done and its result is in the state.
+    /// The result of an earlier round, or else of `work`. The round does not end until that is in
+    /// the state.
     pub async fn remember(
         &self,
         key: &str,
         work: impl Future<Output = anyhow::Result<String>>,
     ) -> anyhow::Result<String> {
+        if let Some(Value::String(text)) = self.data.lock().remembered.get(key) {
+            return Ok(text.clone());
+        }
         self.change(|data| data.holds += 1);
         let mut hold = Some(Undo(self, |data| data.holds -= 1));
         // The result would be lost, and the next round would do the work again.
         if self.data.lock().has_ended {
             return Err(Error::cancelled().into());
         }
-        let mut work = pin!(work);
-        let text = poll_fn(|cx| {
+        let (mut work, has_moved) = (pin!(work), Arc::new(AtomicBool::new(false)));
+        let work = poll_fn(|cx| {
             let before = LEFT_OPEN.get();
-            let polled = work.as_mut().poll(cx);
+            let waker = Arc::new(NotingWaker(has_moved.clone(), cx.waker().clone())).into();
+            let polled = work.as_mut().poll(&mut Context::from_waker(&waker));
             // Work that waits for an answer cannot finish in this round.
             if polled.is_pending() && LEFT_OPEN.get() != before {
                 hold = None;
             }
             polled
-        })
-        .await?;
+        });
+        let text = tokio::select! {
+            biased;
+            text = work => text?,
+            () = self.standstill(&has_moved) => return Err(Error::setup(format!(
+                "the work to remember as `{key}` seems to wait for a question that a spawned task asks, and that question cannot be sent while the work runs; ask it before `remember`, or in the work itself"
+            )).into()),
+        };
         self.data.lock().remembered.insert(key.into(), text.as_str().into());
         Ok(text)
     }
 
+    /// Resolves when the work and the question seem to wait for each other. Nothing shows what a
+    /// future waits for, so time has to tell.
+    async fn standstill(&self, has_moved: &AtomicBool) {
+        let (step, mut still_for) = (Duration::from_secs(1), Duration::ZERO);
+        while still_for < LONGEST_STANDSTILL {
+            tokio::time::sleep(step).await;
+            let is_stuck = !has_moved.swap(false, Relaxed) && self.data.lock().open_in_tasks > 0;
+            still_for = if is_stuck { still_for + step } else { Duration::ZERO };
+        }
+    }
+
     /// The reply that ends the round, once questions are open and a further poll has added none.
-    fn ending(&self, waker: &Waker, limits: &Limits) -> Option<Result<Reply, Error>> {
+    pub fn ending(&self, waker: &Waker) -> Option<Result<Reply, Error>> {
         let mut data = self.data.lock();
         data.driver = Some(waker.clone());
         if data.open.is_empty() || data.holds > 0 {
@@ -157,14 +203,14 @@ impl InputRound {
         data.has_ended = true;
         let (requests, state) = (std::mem::take(&mut data.open), data.state());
         drop(data);
-        Some(limits.seal.close(state, &self.binding).and_then(|state| {
-            if state.len() >= limits.message_size {
+        Some(self.seal.close(state, &self.binding).and_then(|state| {
+            if state.len() >= self.longest_state {
                 return Err(Error::internal(format!(
                     "the answers and remembered results take {} bytes, so a retry would exceed `max_message_size`",
                     state.len()
                 )));
             }
-            Ok(Reply::InputRequired { requests, state })
+            Ok(input_required(&requests, &state))
         }))
     }
 }
@@ -180,22 +226,12 @@ impl RequestStateData {
     }
 }
 
-/// Runs a handler's work, and answers and stops the request when its round is over.
-pub(super) fn watch<T>(
-    exchange: Arc<Exchange>,
-    mut work: Work<T>,
-) -> impl Future<Output = anyhow::Result<T>> {
-    poll_fn(move |cx| {
-        let polled = work.as_mut().poll(cx);
-        if polled.is_pending()
-            && !exchange.stopped.is_raised()
-            && let Some(round) = exchange.dialogue().and_then(Dialogue::round)
-            && let Some(reply) = round.ending(cx.waker(), &exchange.env().limits)
-        {
-            // Only a response to a legacy client ever has to wait.
-            drop(exchange.finish(reply.as_ref().err().map(Error::to_string), reply));
-            exchange.stop();
-        }
-        polled
-    })
+/// Tells the wake-ups of one future from those of the others in its task.
+struct NotingWaker(Arc<AtomicBool>, Waker);
+
+impl Wake for NotingWaker {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Relaxed);
+        self.1.wake_by_ref();
+    }
 }

@@ -82,10 +82,10 @@ pub(crate) trait Backend: Send + Sync {
 }
 
 /// The backend that the settings ask for. Must be called inside a runtime.
-pub(super) fn open(settings: &Config) -> Result<Arc<dyn Backend>, Error> {
+pub(super) fn open(settings: &Config, most_bytes: usize) -> Result<Arc<dyn Backend>, Error> {
     #[cfg(feature = "redis")]
-    if let Some(address) = &settings.redis {
+    if let Some(address) = &settings.modules.get::<Option<redis::Address>>() {
         return Ok(Arc::new(redis::Redis::open(address, settings.info.name())?));
     }
-    Ok(Arc::new(memory::Memory::new(settings.tasks.most_bytes)))
+    Ok(Arc::new(memory::Memory::new(most_bytes)))
 }

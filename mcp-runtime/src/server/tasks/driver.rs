@@ -1,85 +1,91 @@
 //! Keeps the record of a task whose handler runs in this process, and the handler in step with it.
 //!
-//! Nothing ever starts a handler from a record, so a task cannot run twice. A keeper that finds
+//! Nothing ever starts a handler from a record, so a task cannot run twice. A driver that finds
 //! its record ended or gone stops the handler.
 
 use std::sync::Arc;
 
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tracing::Instrument;
 
-use super::Tasks;
-use super::store::Reader;
+use super::store::{Reader, TaskStore};
 use super::watch::Watch;
-use crate::Error;
-use crate::call::task::{Keeper, TaskChannel};
-use crate::call::{Exchange, race};
+use crate::call::task::{TaskChannel, TaskDriver};
+use crate::call::{Exchange, Stoppable};
+use crate::error::Error;
+use crate::wire::task;
 
-/// Counts a keeper for as long as it lives.
-struct OnDuty(Arc<Tasks>);
+/// Is counted among the store's drivers for as long as it lives.
+struct Driver {
+    store: Arc<TaskStore>,
+    exchange: Arc<Exchange>,
+    channel: Arc<TaskChannel>,
+}
 
-impl Drop for OnDuty {
+pub(super) fn new(store: Arc<TaskStore>, scopes: Vec<String>) -> TaskDriver {
+    Box::new(move |exchange, channel| {
+        store.drivers.enter();
+        let driver = Driver { store, exchange, channel };
+        Box::pin(async move { driver.run(scopes).await }.in_current_span())
+    })
+}
+
+impl Drop for Driver {
     fn drop(&mut self) {
-        self.0.keepers.leave();
+        self.store.drivers.leave();
     }
 }
 
-impl Tasks {
-    pub(in crate::server) fn keeper(self: &Arc<Self>, scopes: Vec<String>) -> Keeper {
-        let tasks = self.clone();
-        Box::new(move |exchange, channel| {
-            tasks.keepers.enter();
-            let duty = OnDuty(tasks);
-            Box::pin(
-                async move { duty.0.keep(&exchange, &channel, scopes).await }.in_current_span(),
-            )
-        })
-    }
-
-    async fn keep(&self, exchange: &Arc<Exchange>, channel: &TaskChannel, scopes: Vec<String>) {
-        let expiry = Instant::now() + self.settings.lifetime;
-        let task = match self.create(&exchange.origin, scopes).await {
+impl Driver {
+    async fn run(&self, scopes: Vec<String>) {
+        let Self { store, exchange, channel } = self;
+        let expiry = Instant::now() + store.settings.lifetime;
+        let task = match store.create(&exchange.origin, scopes).await {
             Ok(record) => record.task,
-            Err(refusal) => return channel.refuse(refusal),
+            Err(refusal) => return channel.decide(Err(refusal)),
         };
-        let id = task.task_id.clone();
-        let watch = self.watchers.watch(vec![id.clone()], true);
+        let id = &task.task_id;
+        let watch = store.watchers.watch(vec![id.clone()], true);
+        let _in_flight = exchange.host().in_flight().add_task(id, exchange.clone());
         // If the request has ended, nobody learns the id, and the record is left to expire.
-        if exchange.detach(channel, task) {
-            let _ = timeout_at(expiry, self.follow(&id, channel, &watch)).await;
-            exchange.release_task(&id);
+        if !exchange.detach(channel.clone(), task::created(&task)) {
+            return channel.decide(Err(Error::cancelled()));
         }
+        channel.decide(Ok(()));
+        let _ = timeout_at(expiry, self.follow(id, &watch)).await;
+        // Nothing that the handler does from here on could be recorded.
+        exchange.abandon();
     }
 
     /// Returns when the record has ended or is gone. While the store is down the handler goes on,
     /// and its outcome waits.
-    async fn follow(&self, id: &str, channel: &TaskChannel, watch: &Watch) {
-        let mut renewal = Instant::now() + self.settings.tick();
+    async fn follow(&self, id: &str, watch: &Watch) {
+        let settings = &self.store.settings;
+        let mut renewal = Instant::now() + settings.tick();
         let mut next_look = renewal;
         loop {
-            let _ = timeout_at(next_look, race(channel.changed.notified(), watch.written())).await;
-            next_look = match self.look(id, channel, &mut renewal).await {
+            tokio::select! {
+                biased;
+                () = self.channel.changed.notified() => {}
+                _ = watch.written() => {}
+                () = sleep_until(next_look) => {}
+            }
+            next_look = match self.look(id, &mut renewal).await {
                 Ok(true) => return,
                 Ok(false) => renewal,
-                Err(_) => Instant::now() + self.settings.tick().min(self.settings.poll_interval),
+                Err(_) => Instant::now() + settings.tick().min(settings.poll_interval),
             };
         }
     }
 
     /// Says whether the task is over.
-    async fn look(
-        &self,
-        id: &str,
-        channel: &TaskChannel,
-        renewal: &mut Instant,
-    ) -> Result<bool, Error> {
-        let now = Instant::now();
+    async fn look(&self, id: &str, renewal: &mut Instant) -> Result<bool, Error> {
+        let (store, now) = (&self.store, Instant::now());
         if now >= *renewal {
-            self.backend.renew(id, self.settings.lease).await?;
-            *renewal = now + self.settings.tick();
+            store.backend.renew(id, store.settings.lease).await?;
+            *renewal = now + store.settings.tick();
         }
-        let record =
-            self.revise(id, Reader::Keeper, |r| r.follow(&mut channel.notes.lock())).await?;
-        Ok(record.is_none_or(|record| record.task.status.is_final()))
+        let record = store.revise(id, Reader::Driver, |r| r.follow(&mut self.channel.notes.lock()));
+        Ok(record.await?.is_none_or(|record| record.task.status.is_final()))
     }
 }

@@ -7,33 +7,46 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, timeout_at};
 
-use super::Tasks;
-use super::store::Reader;
+use super::store::{Reader, TaskStore};
 use super::watch::Watch;
 use crate::Error;
-use crate::call::{Exchange, Urgency};
+use crate::call::{BoxFuture, Context, Exchange, Urgency};
 use crate::json::Object;
+use crate::server::extension::Feed;
 use crate::wire::{RequestMeta, task};
 
 /// Each costs a read of the store at every tick.
 const MOST_FOLLOWED: usize = 256;
 
 /// The tasks that one stream follows.
-pub(in crate::server) struct Following {
-    tasks: Arc<Tasks>,
+pub(super) struct TaskFeed {
+    tasks: Arc<TaskStore>,
     watch: Watch,
     /// By id, a digest of the last notification.
     sent: BTreeMap<String, Option<[u8; 32]>>,
 }
 
-impl Following {
+impl Feed for TaskFeed {
+    fn open(
+        mut self: Box<Self>,
+        ctx: Context,
+        mut acknowledged: Object,
+    ) -> BoxFuture<Result<(Object, BoxFuture<()>), Error>> {
+        Box::pin(async move {
+            self.agree(&ctx.exchange, &mut acknowledged).await?;
+            Ok((acknowledged, Box::pin(async move { self.run(&ctx.exchange).await }) as _))
+        })
+    }
+}
+
+impl TaskFeed {
     /// `None` if the filter names no task.
     pub fn plan(
-        tasks: &Arc<Tasks>,
-        filter: Option<&Value>,
+        tasks: &Arc<TaskStore>,
+        filter: &Value,
         meta: &RequestMeta,
     ) -> Result<Option<Self>, Error> {
-        let ids = task::read_filter(filter)?;
+        let ids = task::read_filter(Some(filter))?;
         if ids.is_empty() {
             return Ok(None);
         }
@@ -47,7 +60,7 @@ impl Following {
     }
 
     /// Keeps the tasks that this caller may read, and names them in the acknowledgement.
-    pub async fn agree(&mut self, exchange: &Exchange, params: &mut Object) -> Result<(), Error> {
+    async fn agree(&mut self, exchange: &Exchange, params: &mut Object) -> Result<(), Error> {
         for id in std::mem::take(&mut self.sent).into_keys() {
             let record = self.tasks.revise(&id, Reader::Listener(&exchange.origin), |_| false);
             self.sent.extend(record.await?.map(|_| (id.clone(), None)));
@@ -58,7 +71,7 @@ impl Following {
 
     /// Sends each task as it is now and whenever it changes. It also looks unprompted, because
     /// events can be lost and a dead replica sends none.
-    pub async fn run(mut self, exchange: &Exchange) {
+    async fn run(mut self, exchange: &Exchange) {
         while !self.sent.is_empty() {
             let next_tick = Instant::now() + self.tasks.settings.tick();
             let mut due = self.sent.keys().cloned().collect();
@@ -72,7 +85,6 @@ impl Following {
                 }
             }
         }
-        std::future::pending().await
     }
 
     async fn look(&mut self, id: String, exchange: &Exchange) {

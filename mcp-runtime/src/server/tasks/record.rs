@@ -6,11 +6,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::TaskSettings;
-use crate::Error;
+use super::settings::TaskSettings;
 use crate::call::task::Notes;
 use crate::json::Object;
 use crate::wire::task::{Status, Task, timestamp};
+use crate::{Error, Revision};
 
 /// Rises when an older release could no longer use a record. Older formats must stay readable.
 const FORMAT: u64 = 1;
@@ -118,7 +118,7 @@ impl Record {
     pub fn fail(&mut self, error: &Error) {
         self.end(Status::Failed);
         self.task.status_message = Some(error.to_string());
-        self.task.error = Some(crate::wire::error_body(Some(crate::Revision::NEWEST), error).1);
+        self.task.error = Some(crate::wire::error_body(Some(Revision::NEWEST), error).1);
     }
 
     pub fn end(&mut self, status: Status) {

@@ -7,9 +7,9 @@ use crate::handler::Definition;
 use crate::server::config::FOR_EVER;
 
 #[derive(Clone, Copy)]
-pub(crate) struct TaskSettings {
+pub(super) struct TaskSettings {
     pub(super) most: usize,
-    pub(in crate::server) most_bytes: usize,
+    pub(super) most_bytes: usize,
     pub(super) lifetime: Duration,
     pub(super) lease: Duration,
     pub(super) poll_interval: Duration,
@@ -28,7 +28,7 @@ impl Default for TaskSettings {
 }
 
 impl TaskSettings {
-    pub(in crate::server) fn warn_if_outlived(&self, handler: &Definition) {
+    pub(super) fn warn_if_outlived(&self, handler: &Definition) {
         if let Some(timeout) = handler.task.and(handler.timeout).filter(|t| *t > self.lifetime) {
             tracing::warn!(
                 "`{}` may run for {timeout:?}, but its task is gone after the `task_lifetime` of {:?}",
@@ -48,34 +48,37 @@ impl Server {
     /// Sets how many tasks may exist, counting those that have ended and not yet expired. A call
     /// that would make one more is refused. The default is 10,000.
     pub fn max_tasks(mut self, tasks: usize) -> Self {
-        self.config.tasks.most = tasks;
+        self.config.modules.edit(|set: &mut TaskSettings| set.most = tasks);
         self
     }
 
     /// Sets how many bytes of tasks and their results this process may hold before it starts no
     /// more. The default is 256 MiB. For Redis, set the store's own `maxmemory`.
     pub fn max_task_memory(mut self, bytes: usize) -> Self {
-        self.config.tasks.most_bytes = bytes;
+        self.config.modules.edit(|set: &mut TaskSettings| set.most_bytes = bytes);
         self
     }
 
     /// Sets how long a task exists, from its start. Then its result is gone, and its handler is
     /// stopped if it still runs. The default is one hour.
     pub fn task_lifetime(mut self, period: Duration) -> Self {
-        self.config.tasks.lifetime = self.task_period("task_lifetime", period);
+        let period = self.task_period("task_lifetime", period);
+        self.config.modules.edit(|set: &mut TaskSettings| set.lifetime = period);
         self
     }
 
     /// Sets how long a replica may be silent before the others report its tasks as failed. The
     /// default is 30 s.
     pub fn task_lease(mut self, period: Duration) -> Self {
-        self.config.tasks.lease = self.task_period("task_lease", period);
+        let period = self.task_period("task_lease", period);
+        self.config.modules.edit(|set: &mut TaskSettings| set.lease = period);
         self
     }
 
     /// Sets how long clients are asked to wait between two looks at a task. The default is 1 s.
     pub fn task_poll_interval(mut self, period: Duration) -> Self {
-        self.config.tasks.poll_interval = self.task_period("task_poll_interval", period);
+        let period = self.task_period("task_poll_interval", period);
+        self.config.modules.edit(|set: &mut TaskSettings| set.poll_interval = period);
         self
     }
 

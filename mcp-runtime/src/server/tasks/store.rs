@@ -1,9 +1,13 @@
 //! Reading and changing a record, when other replicas may be doing the same.
 
-use super::Tasks;
+use std::sync::Arc;
+
 use super::record::Record;
-use crate::call::Origin;
-use crate::server::backend::{Event, Keeping, Unavailable};
+use super::settings::TaskSettings;
+use super::watch::Watchers;
+use crate::call::input_requests::seal::random;
+use crate::call::{Gauge, Origin};
+use crate::server::backend::{Backend, Event, Keeping, Unavailable};
 use crate::wire::task::timestamp;
 use crate::{Error, json};
 
@@ -23,22 +27,36 @@ impl From<Unavailable> for Error {
 #[derive(Clone, Copy)]
 pub(super) enum Reader<'a> {
     /// The replica that runs the handler.
-    Keeper,
+    Driver,
     Client(&'a Origin),
     /// A client for whom a lack of scopes hides the task, so that the rest of its stream works.
     Listener(&'a Origin),
 }
 
-impl Tasks {
+pub(super) struct TaskStore {
+    pub backend: Arc<dyn Backend>,
+    pub settings: TaskSettings,
+    pub watchers: Arc<Watchers>,
+    /// The tasks of this process whose outcome is not yet in the store.
+    pub drivers: Gauge,
+}
+
+impl TaskStore {
+    pub fn new(backend: Arc<dyn Backend>, settings: TaskSettings) -> Arc<Self> {
+        let watchers = Arc::new(Watchers::default());
+        let hearing = watchers.clone();
+        backend.subscribe(Box::new(move |event| hearing.hear(event)));
+        Arc::new(Self { backend, settings, watchers, drivers: Gauge::default() })
+    }
+
     pub(super) async fn create(
         &self,
         origin: &Origin,
         scopes: Vec<String>,
     ) -> Result<Record, Error> {
-        let id =
-            format!("{:0ID_LENGTH$x}", u128::from_le_bytes(crate::call::input_requests::random()?));
+        let id = format!("{:0ID_LENGTH$x}", u128::from_le_bytes(random()?));
         let record = Record::new(id, origin.principal(), scopes, &self.settings);
-        let super::TaskSettings { most, lifetime, lease, .. } = self.settings;
+        let TaskSettings { most, lifetime, lease, .. } = self.settings;
         let keeping = Keeping { lifetime, lease, most_records: most };
         if self.backend.create(&record.task.task_id, &record.encode()?, keeping).await? {
             return Ok(record);
@@ -64,7 +82,7 @@ impl Tasks {
             let mut record = Record::decode(&stored.text)?;
             let owns = |origin: &Origin| record.principal == origin.principal();
             match reader {
-                Reader::Keeper => {}
+                Reader::Driver => {}
                 Reader::Client(origin) if owns(origin) => origin.require(&record.scopes)?,
                 Reader::Listener(origin) if owns(origin) && origin.allows(&record.scopes) => {}
                 _ => return Ok(None),
@@ -72,7 +90,7 @@ impl Tasks {
             if record.task.status.is_final() {
                 return Ok(Some(record));
             }
-            if !stored.is_leased && !self.watchers.is_kept_here(id) {
+            if !stored.is_leased && !self.watchers.is_driven_here(id) {
                 record.fail(&Error::internal(
                     "the server that ran this task was lost. What it had done by then has not been undone, and the task will not be run again.",
                 ));

@@ -8,10 +8,13 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
+use super::driver;
 use super::record::Record;
-use super::store::Reader;
-use super::{TaskSettings, Tasks};
-use crate::call::{Exchange, Origin, Outbox, Responder, Working};
+use super::settings::TaskSettings;
+use super::store::{Reader, TaskStore};
+use crate::call::task::TaskChannel;
+use crate::call::{Exchange, Origin, Outbox, Responder, Session, Working};
+use crate::server::RunningServer;
 use crate::server::backend::{
     self, Backend, Event, Keeping, Pending, Stored, Subscriber, Unavailable,
 };
@@ -61,15 +64,15 @@ impl Backend for Line {
 
 struct Replica {
     line: Arc<Line>,
-    tasks: Arc<Tasks>,
+    tasks: Arc<TaskStore>,
 }
 
 fn replicas() -> [Replica; 2] {
-    let store = backend::open(&Config::new("shared".into(), "1".into())).unwrap();
+    let store = backend::open(&Config::new("shared".into(), "1".into()), 1 << 28).unwrap();
     [store.clone(), store].map(|store| {
         let line = Arc::new(Line { store, is_cut: false.into() });
         let settings = TaskSettings { lease: LEASE, ..TaskSettings::default() };
-        Replica { tasks: Tasks::new(line.clone(), settings), line }
+        Replica { tasks: TaskStore::new(line.clone(), settings), line }
     })
 }
 
@@ -82,11 +85,16 @@ impl Replica {
     async fn start(&self) -> Result<(String, Context, Working), Error> {
         let (outbox, mut response) = (Outbox::new(1 << 20), Vec::new());
         let meta = Handshake::anonymous(Revision::NEWEST).into();
-        let session = Context::detached().exchange.session.clone();
-        let exchange = Exchange::new(RequestId::number(1), meta, session, "job".into());
-        let working = exchange.open(Responder::new(outbox.clone())).unwrap();
-        working.0.allow_task(Some(self.tasks.keeper(Vec::new())));
-        let ctx = Context::new(working.0.clone());
+        let session =
+            Session::new(RunningServer::start(crate::Server::new("replica", "1"))?, false);
+        let responder = Responder::new(outbox.clone());
+        let working = Exchange::open(RequestId::number(1), meta, session, "slow".into(), responder);
+        let working = working.unwrap();
+        let mut ctx = Context::new(working.0.clone());
+        ctx.attach(Arc::new(TaskChannel::new(
+            driver::new(self.tasks.clone(), Vec::new()),
+            1 << 20,
+        )));
         ctx.start_task().await?;
         outbox.take(&mut response);
         let response: Value = serde_json::from_slice(&response).unwrap();
@@ -153,7 +161,7 @@ async fn an_outage_is_a_clear_error_and_an_outcome_waits_for_its_end() {
     sleep(LEASE * 2).await;
     owner.cut(false);
     assert_eq!(owner.status(&id).await, Status::Working);
-    owner.tasks.flush().await;
+    owner.tasks.drivers.emptied().await;
     assert_eq!(other.status(&id).await, Status::Completed);
 }
 
@@ -161,12 +169,12 @@ async fn an_outage_is_a_clear_error_and_an_outcome_waits_for_its_end() {
 async fn a_shutdown_finds_the_task_and_stores_its_failure() {
     let [owner, other] = replicas();
     let (id, ctx, _working) = owner.start().await.unwrap();
-    for exchange in ctx.exchange.env().all_unanswered() {
-        exchange.interrupt("Shut down".into(), |text| Err(Error::internal(text))).await;
+    for request in ctx.exchange.host().in_flight().all() {
+        request.shut_down().await;
     }
-    owner.tasks.flush().await;
-    assert!(other.get(&id).await.unwrap().status_message.unwrap().starts_with("Shut down"));
-    assert!(ctx.exchange.env().all_unanswered().is_empty());
+    owner.tasks.drivers.emptied().await;
+    assert!(other.get(&id).await.unwrap().status_message.unwrap().contains("shut down"));
+    assert!(ctx.exchange.host().in_flight().all().is_empty());
 }
 
 /// Never change the fixture. A new format gets a new one beside it.

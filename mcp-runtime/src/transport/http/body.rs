@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -12,10 +11,10 @@ use http::{HeaderName, HeaderValue, StatusCode, header};
 use http_body::{Body, Frame, SizeHint};
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::Response;
-use super::sessions::Lease;
-use crate::RequestId;
 use crate::call::Outbox;
+
+pub(super) type Response = http::Response<HttpBody>;
+pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 pub(super) const JSON: &str = "application/json";
 pub(super) const EVENTS: &str = "text/event-stream";
@@ -28,29 +27,17 @@ enum Kind {
     Events(Box<Events>),
 }
 
-/// The reading end of an outbox. Dropping it is how a closed response shows.
-pub(super) struct ResponseStream {
-    pub outbox: Arc<Outbox>,
-    pub lease: Lease,
-    /// The request that a closed response cancels. Legacy requests run on.
-    pub cancels: Option<RequestId>,
-}
+/// The reading end of an outbox of events. Dropping it is how a closed response shows.
+pub(super) trait ResponseStream: Send + Sync {
+    fn outbox(&self) -> &Outbox;
 
-impl Drop for ResponseStream {
-    fn drop(&mut self) {
-        let connection = self.lease.connection();
-        let running = self
-            .cancels
-            .take()
-            .and_then(|id| connection.running.env.find(connection.session.id, id));
-        running.iter().for_each(|exchange| exchange.cancel());
-        self.outbox.abandon();
+    fn piece(&self, events: Vec<u8>) -> Bytes {
+        events.into()
     }
 }
 
 struct Events {
-    stream: ResponseStream,
-    batch: Vec<u8>,
+    stream: Box<dyn ResponseStream>,
     interval: Duration,
     silence: Pin<Box<Sleep>>,
 }
@@ -62,20 +49,16 @@ impl HttpBody {
         response
     }
 
-    pub(super) fn json(status: StatusCode, json: Vec<u8>) -> Response {
+    pub(super) fn json(status: StatusCode, json: impl Into<Bytes>) -> Response {
         let mut response = Self::empty(status).map(|_| Self(Kind::Whole(Some(json.into()))));
         response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
         response
     }
 
     /// If nothing is queued yet it begins with a comment, since proxies hold back bare headers.
-    pub(super) fn events(stream: ResponseStream, interval: Duration) -> Response {
-        let events = Events {
-            stream,
-            batch: Vec::new(),
-            interval,
-            silence: Box::pin(sleep(Duration::ZERO)),
-        };
+    pub(super) fn events(stream: impl ResponseStream + 'static, interval: Duration) -> Response {
+        let silence = Box::pin(sleep(Duration::ZERO));
+        let events = Events { stream: Box::new(stream), interval, silence };
         let mut response = Response::new(Self(Kind::Events(Box::new(events))));
         response.headers_mut().extend([
             (header::CONTENT_TYPE, HeaderValue::from_static(EVENTS)),
@@ -88,14 +71,14 @@ impl HttpBody {
 
 impl Events {
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
-        let outbox = &self.stream.outbox;
+        let (outbox, mut batch) = (self.stream.outbox(), Vec::new());
         // Being asked for more is the only sign that the last batch has been taken.
-        outbox.written(&mut self.batch);
+        outbox.written(&mut batch);
         let piece = match outbox.poll_filled(cx) {
             Poll::Ready(false) => return Poll::Ready(None),
             Poll::Ready(true) => {
-                outbox.take(&mut self.batch);
-                frame(&self.batch)
+                outbox.take(&mut batch);
+                self.stream.piece(batch)
             }
             Poll::Pending => {
                 ready!(self.silence.as_mut().poll(cx));
@@ -105,17 +88,6 @@ impl Events {
         self.silence.as_mut().reset(Instant::now() + self.interval);
         Poll::Ready(Some(piece))
     }
-}
-
-fn frame(lines: &[u8]) -> Bytes {
-    let (mut events, mut start) = (Vec::with_capacity(lines.len() + 64), 0);
-    for end in memchr::memchr_iter(b'\n', lines) {
-        events.extend_from_slice(b"data: ");
-        events.extend_from_slice(&lines[start..=end]);
-        events.push(b'\n');
-        start = end + 1;
-    }
-    events.into()
 }
 
 impl Body for HttpBody {

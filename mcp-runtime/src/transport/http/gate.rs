@@ -6,10 +6,9 @@ use http::request::Parts;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 
-use super::body::{EVENTS, JSON};
+use super::body::{EVENTS, HttpBody, JSON, Response};
 use super::refusal::Refusal;
 use super::settings::HttpSettings;
-use super::{HttpBody, Response};
 use crate::json::excerpt;
 
 fn is_loopback(host: &str) -> bool {

@@ -91,7 +91,7 @@ async fn accept_all(
 async fn serve_connection(socket: TcpStream, endpoint: Arc<Endpoint>) {
     // Without this, each small event would wait for the last one's acknowledgement.
     let _ = socket.set_nodelay(true);
-    let service = service_fn(|request| endpoint.clone().answer(request));
+    let service = service_fn(|request| super::service::answer(endpoint.clone(), request));
     let mut connection = pin!(
         http1::Builder::new()
             .timer(TokioTimer::new())

@@ -2,19 +2,23 @@
 
 #[cfg(feature = "auth")]
 mod auth;
+#[cfg(feature = "auth")]
+mod authenticated;
+mod bearer;
 mod body;
+mod channel;
+mod context;
 mod endpoint;
 mod gate;
+mod guard;
 mod listener;
 mod post;
 mod refusal;
+mod service;
 mod sessions;
 mod settings;
 
 #[cfg(feature = "auth")]
-pub use auth::Auth;
+pub use auth::{Auth, Caller};
 pub use body::HttpBody;
-pub use endpoint::HttpService;
-
-type Response = http::Response<HttpBody>;
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
+pub use service::HttpService;

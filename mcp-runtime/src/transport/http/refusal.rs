@@ -4,8 +4,7 @@ use std::fmt::Display;
 
 use http::{HeaderName, HeaderValue, StatusCode};
 
-use super::body::EVENTS;
-use super::{HttpBody, Response};
+use super::body::{EVENTS, HttpBody, Response};
 use crate::error::{Error, code};
 use crate::{RequestId, wire};
 
@@ -44,16 +43,5 @@ impl Refusal {
         let mut response = HttpBody::json(self.status, body);
         response.headers_mut().extend(self.header.map(|header| *header));
         response
-    }
-}
-
-#[cfg(feature = "auth")]
-impl From<super::auth::Denial> for Refusal {
-    fn from(denial: super::auth::Denial) -> Self {
-        let refusal = Self::new(denial.status, denial.message);
-        match denial.challenge {
-            Some(challenge) => refusal.with_header(http::header::WWW_AUTHENTICATE, challenge),
-            None => refusal,
-        }
     }
 }

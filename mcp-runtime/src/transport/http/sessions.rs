@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::refusal::Refusal;
 use crate::call::Outbox;
-use crate::server::Connection;
+use crate::server::{Connection, Execution, FOR_EVER};
 use crate::sync::Mutex;
 use crate::wire::headers::SESSION;
 
@@ -30,12 +30,53 @@ struct Entry {
     owner: String,
     /// The response to its last GET.
     stream: Mutex<Weak<Outbox>>,
-    /// How many requests and streams are using it, and when the last of them ended.
-    usage: Mutex<(usize, Instant)>,
+    usage: Mutex<Usage>,
 }
 
-/// A connection that is in use. A session does not expire while one of these lives.
+struct Usage {
+    /// The client's HTTP requests that are being answered, streams included.
+    responses: usize,
+    /// The calls that are running, which a closed response does not stop.
+    calls: usize,
+    /// When the last of either ended.
+    since: Instant,
+    /// The client has vanished while a call waited for its answer.
+    is_deserted: bool,
+}
+
+/// Counts an HTTP request of a connection. A session does not expire while one of these lives.
 pub(super) struct Lease(Arc<Entry>);
+
+/// Counts a running call of a session.
+struct CallGuard(Arc<Entry>);
+
+impl Drop for CallGuard {
+    fn drop(&mut self) {
+        let mut usage = self.0.usage.lock();
+        (usage.calls, usage.since) = (usage.calls - 1, Instant::now());
+    }
+}
+
+impl Entry {
+    /// Waits until a call needs an answer from a client that has not been seen for so long, and
+    /// then tells every such call that none will come.
+    async fn give_up_if_deserted(&self, patience: Duration) {
+        let mut due = Instant::now() + patience;
+        loop {
+            tokio::time::sleep_until(due).await;
+            let mut usage = self.usage.lock();
+            let is_absent = usage.responses == 0;
+            due = if is_absent { usage.since } else { Instant::now() } + patience;
+            if is_absent && due <= Instant::now() {
+                if self.connection.session.awaits_response() {
+                    usage.is_deserted = true;
+                    return self.connection.session.close_input();
+                }
+                due = Instant::now() + patience;
+            }
+        }
+    }
+}
 
 impl Lease {
     pub fn new(connection: Connection, owner: &str) -> Self {
@@ -43,12 +84,17 @@ impl Lease {
             connection,
             owner: owner.into(),
             stream: Mutex::default(),
-            usage: Mutex::new((1, Instant::now())),
+            usage: Mutex::new(Usage {
+                responses: 1,
+                calls: 0,
+                since: Instant::now(),
+                is_deserted: false,
+            }),
         }))
     }
 
     fn of(entry: &Arc<Entry>) -> Self {
-        entry.usage.lock().0 += 1;
+        entry.usage.lock().responses += 1;
         Self(entry.clone())
     }
 
@@ -64,16 +110,10 @@ impl Lease {
     }
 }
 
-impl Clone for Lease {
-    fn clone(&self) -> Self {
-        Self::of(&self.0)
-    }
-}
-
 impl Drop for Lease {
     fn drop(&mut self) {
         let mut usage = self.0.usage.lock();
-        *usage = (usage.0 - 1, Instant::now());
+        (usage.responses, usage.since) = (usage.responses - 1, Instant::now());
     }
 }
 
@@ -87,8 +127,24 @@ impl Sessions {
     }
 
     fn has_expired(&self, entry: &Entry) -> bool {
-        let (users, since) = *entry.usage.lock();
-        users == 0 && since.elapsed() >= self.idle_timeout
+        let Usage { responses, calls, since, is_deserted } = *entry.usage.lock();
+        is_deserted || responses + calls == 0 && since.elapsed() >= self.idle_timeout
+    }
+
+    /// Keeps a session from expiring under a call whose response was closed, unless the call only
+    /// waits for a client that has vanished.
+    pub fn run_in(&self, lease: &Lease, mut execution: Execution) -> Execution {
+        lease.0.usage.lock().calls += 1;
+        let call = CallGuard(lease.0.clone());
+        let patience = self.idle_timeout.clamp(Duration::from_millis(10), FOR_EVER);
+        Box::pin(async move {
+            tokio::select! {
+                biased;
+                () = &mut execution => {}
+                () = call.0.give_up_if_deserted(patience) => execution.await,
+            }
+            drop(call);
+        })
     }
 
     /// Keeps a connection whose handshake has succeeded, and returns its id.
@@ -143,11 +199,15 @@ impl Sessions {
     pub fn close_streams(&self) {
         let table = self.table.lock();
         let streams = table.by_id.values().filter_map(|entry| entry.stream.lock().upgrade());
-        streams.for_each(|stream| stream.close());
+        for stream in streams {
+            stream.close();
+        }
     }
 
     pub fn end_all(&self) {
         let all = std::mem::take(&mut self.table.lock().by_id);
-        all.values().for_each(|entry| entry.connection.end());
+        for entry in all.values() {
+            entry.connection.end();
+        }
     }
 }

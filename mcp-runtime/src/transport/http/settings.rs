@@ -1,7 +1,9 @@
 //! The settings of a server that concern HTTP.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::guard::Guard;
 use crate::Server;
 use crate::server::FOR_EVER;
 
@@ -16,8 +18,7 @@ pub(super) struct HttpSettings {
     pub keep_alive_interval: Duration,
     pub body_timeout: Duration,
     pub max_header_size: usize,
-    #[cfg(feature = "auth")]
-    pub auth: Option<super::Auth>,
+    pub guard: Option<Arc<dyn Guard>>,
 }
 
 impl Default for HttpSettings {
@@ -32,14 +33,13 @@ impl Default for HttpSettings {
             keep_alive_interval: Duration::from_secs(15),
             body_timeout: Duration::from_secs(30),
             max_header_size: 64 << 10,
-            #[cfg(feature = "auth")]
-            auth: None,
+            guard: None,
         }
     }
 }
 
 impl Server {
-    fn with_http(mut self, change: impl FnOnce(&mut HttpSettings)) -> Self {
+    pub(super) fn with_http(mut self, change: impl FnOnce(&mut HttpSettings)) -> Self {
         self.config.modules.edit(change);
         self
     }
@@ -106,8 +106,8 @@ impl Server {
         })
     }
 
-    /// Sets how long a request's body may take to arrive, and under `serve_http` its headers too.
-    /// The default is 30 s.
+    /// Sets how long a request's body may take to arrive. Under `serve_http` that also holds for its
+    /// headers, and for a write that makes no progress. The default is 30 s.
     pub fn body_timeout(self, period: Duration) -> Self {
         self.with_http(|http| http.body_timeout = period.min(FOR_EVER))
     }
@@ -115,11 +115,5 @@ impl Server {
     /// Sets the size in bytes above which a request's headers get 431. The default is 64 KiB.
     pub fn max_header_size(self, bytes: usize) -> Self {
         self.with_http(|http| http.max_header_size = bytes)
-    }
-
-    /// Demands a bearer token on HTTP, and makes the `scopes` of handlers bind. stdio ignores it.
-    #[cfg(feature = "auth")]
-    pub fn auth(self, auth: super::Auth) -> Self {
-        self.with_http(|http| http.auth = Some(auth))
     }
 }

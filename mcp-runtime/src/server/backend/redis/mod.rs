@@ -105,7 +105,7 @@ impl Server {
     /// and the server keeps trying to connect.
     pub fn redis(mut self, url: impl AsRef<str>) -> Self {
         match Client::open(url.as_ref()) {
-            Ok(client) => self.config.redis = Some(Address(client)),
+            Ok(client) => self.config.modules.edit(|address| *address = Some(Address(client))),
             // Neither the URL nor the parser's words are repeated, since they may hold a password.
             Err(_) => self.problems.push(
                 "`redis` takes a URL of the form redis://[[user]:password@]host[:port][/database], or rediss:// for TLS"

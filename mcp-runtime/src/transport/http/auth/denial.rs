@@ -4,7 +4,7 @@ use http::{HeaderValue, StatusCode};
 
 /// The reasons are fixed texts, so that nothing of a token can come back in an answer.
 #[derive(Debug)]
-pub(super) enum Refusal {
+pub(super) enum TokenFault {
     NoToken,
     Malformed(&'static str),
     InvalidToken(&'static str),
@@ -23,25 +23,25 @@ pub(crate) struct Denial {
 }
 
 impl Denial {
-    pub(super) fn new(refusal: &Refusal, scopes: &[String], metadata_url: &str) -> Self {
+    pub(super) fn new(refusal: &TokenFault, scopes: &[String], metadata_url: &str) -> Self {
         let scope = scopes.join(" ");
         let (status, error, message) = match *refusal {
-            Refusal::NoToken => {
+            TokenFault::NoToken => {
                 (StatusCode::UNAUTHORIZED, None, "this server needs a bearer token".into())
             }
-            Refusal::Malformed(reason) => {
+            TokenFault::Malformed(reason) => {
                 (StatusCode::BAD_REQUEST, Some("invalid_request"), reason.into())
             }
-            Refusal::InvalidToken(reason) => {
+            TokenFault::InvalidToken(reason) => {
                 (StatusCode::UNAUTHORIZED, Some("invalid_token"), reason.into())
             }
-            Refusal::InsufficientScope => (
+            TokenFault::InsufficientScope => (
                 StatusCode::FORBIDDEN,
                 Some("insufficient_scope"),
                 format!("this request needs a token with the scopes: {scope}"),
             ),
             // A challenge would send the user to sign in again, which cannot help.
-            Refusal::Unavailable => {
+            TokenFault::Unavailable => {
                 let message = "the token cannot be checked at the moment; try again later".into();
                 return Self { status: StatusCode::SERVICE_UNAVAILABLE, challenge: None, message };
             }

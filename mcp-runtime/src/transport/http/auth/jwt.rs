@@ -8,11 +8,11 @@ use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{Algorithm, Header, Validation};
 use serde_json::{Map, Value};
 
-use super::denial::Refusal;
+use super::caller::Caller;
+use super::denial::TokenFault;
 use super::key::{ALGORITHMS, Key};
 use super::key_cache::{KeyCache, Schedule};
 use super::resource::secure_url;
-use crate::call::Caller;
 
 const DEFAULT_LEEWAY: Duration = Duration::from_secs(30);
 /// More than this is no difference between clocks, but a way to accept expired tokens.
@@ -69,13 +69,13 @@ impl Jwt {
         problems
     }
 
-    pub async fn verify(&self, token: &str, fetch_limit: Duration) -> Result<Caller, Refusal> {
+    pub async fn verify(&self, token: &str, fetch_limit: Duration) -> Result<Caller, TokenFault> {
         let header = jsonwebtoken::decode_header(token)
-            .map_err(|_| Refusal::InvalidToken("the token is not a signed JWT"))?;
+            .map_err(|_| TokenFault::InvalidToken("the token is not a signed JWT"))?;
         if !self.allows(header.alg) {
-            return Err(Refusal::InvalidToken("the token's algorithm is not allowed"));
+            return Err(TokenFault::InvalidToken("the token's algorithm is not allowed"));
         }
-        let cache = self.keys.as_ref().map_err(|_| Refusal::Unavailable)?;
+        let cache = self.keys.as_ref().map_err(|_| TokenFault::Unavailable)?;
         let validation = self.validation(header.alg);
         let verdict = cache
             .find(self.schedule, fetch_limit, |key| decode(token, &header, key, &validation))
@@ -108,7 +108,7 @@ fn decode(
     header: &Header,
     key: &Key,
     validation: &Validation,
-) -> Option<Result<Claims, Refusal>> {
+) -> Option<Result<Claims, TokenFault>> {
     let error = match jsonwebtoken::decode(token, key.for_token(header)?, validation) {
         Ok(decoded) => return Some(Ok(decoded.claims)),
         Err(error) => error,
@@ -125,7 +125,7 @@ fn decode(
         ErrorKind::MissingRequiredClaim(_) => "the token needs the claims iss, aud, exp and sub",
         _ => "the token is malformed",
     };
-    Some(Err(Refusal::InvalidToken(reason)))
+    Some(Err(TokenFault::InvalidToken(reason)))
 }
 
 fn caller_from(claims: Claims) -> Caller {

@@ -7,7 +7,7 @@ use reqwest::Url;
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
-use super::denial::Refusal;
+use super::denial::TokenFault;
 use super::fetch::KeySource;
 use super::key::Key;
 use crate::sync::Mutex;
@@ -74,7 +74,7 @@ impl KeyCache {
         schedule: Schedule,
         fetch_limit: Duration,
         try_key: impl Fn(&Key) -> Option<T>,
-    ) -> Result<T, Refusal> {
+    ) -> Result<T, TokenFault> {
         let before = self.known.lock().clone();
         let is_fresh = before.is_younger_than(schedule.lifetime);
         let tried = is_fresh || before.failing;
@@ -88,15 +88,15 @@ impl KeyCache {
 
         let turn = Arc::clone(&self.turn).lock_owned().await;
         if let Some(fetch) = self.start_fetch(turn, &before, schedule, fetch_limit) {
-            fetch.await.map_err(|_| Refusal::Unavailable)?;
+            fetch.await.map_err(|_| TokenFault::Unavailable)?;
         }
         let after = self.known.lock().clone();
         let is_tried = tried && Arc::ptr_eq(&before.keys, &after.keys);
         let untried = if is_tried { &[] } else { after.usable_keys(schedule) };
         untried.iter().find_map(&try_key).ok_or(if after.failing {
-            Refusal::Unavailable
+            TokenFault::Unavailable
         } else {
-            Refusal::InvalidToken("the token is not signed with one of the issuer's keys")
+            TokenFault::InvalidToken("the token is not signed with one of the issuer's keys")
         })
     }
 

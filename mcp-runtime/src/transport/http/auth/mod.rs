@@ -1,5 +1,6 @@
 //! The server as an OAuth resource server: who is calling, and what a refused client is told.
 
+mod caller;
 mod denial;
 mod fetch;
 mod jwt;
@@ -17,13 +18,14 @@ use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use serde_json::{Value, json};
 
+pub use self::caller::Caller;
 pub(crate) use self::denial::Denial;
-use self::denial::Refusal;
+use self::denial::TokenFault;
 use self::jwt::Jwt;
 use self::resource::{ProtectedResource, secure_url};
 use self::scopes::Scopes;
 use self::verifier::Verifier;
-use crate::call::{Caller, bearer_token};
+use super::bearer::bearer_token;
 
 /// Long enough for a slow identity provider, and shorter than the patience of most clients.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -209,7 +211,7 @@ impl Auth {
         self.identify(headers).await.map_err(|refusal| self.deny(&refusal, &[]))
     }
 
-    async fn identify(&self, headers: &HeaderMap) -> Result<Caller, Refusal> {
+    async fn identify(&self, headers: &HeaderMap) -> Result<Caller, TokenFault> {
         let token = presented_token(headers)?;
         let caller = match &self.check {
             Check::Jwt(jwt) => jwt.verify(token, self.timeout).await?,
@@ -217,21 +219,21 @@ impl Auth {
         };
         // Sessions belong to a subject, so callers without one would share theirs.
         if caller.subject().is_empty() {
-            return Err(Refusal::InvalidToken("the token has no subject"));
+            return Err(TokenFault::InvalidToken("the token has no subject"));
         }
         let caller = self.scopes.with_implied(caller);
         if !self.scopes.required.iter().all(|scope| caller.has_scope(scope)) {
-            return Err(Refusal::InsufficientScope);
+            return Err(TokenFault::InsufficientScope);
         }
         Ok(caller)
     }
 
     /// The answer to a caller who lacks one of the scopes that a handler needs.
     pub(crate) fn insufficient_scope(&self, needed: &[String]) -> Denial {
-        self.deny(&Refusal::InsufficientScope, needed)
+        self.deny(&TokenFault::InsufficientScope, needed)
     }
 
-    fn deny(&self, refusal: &Refusal, needed: &[String]) -> Denial {
+    fn deny(&self, refusal: &TokenFault, needed: &[String]) -> Denial {
         Denial::new(refusal, &self.scopes.required_with(needed), self.resource.metadata_url())
     }
 
@@ -276,20 +278,20 @@ impl fmt::Debug for Auth {
     }
 }
 
-fn presented_token(headers: &HeaderMap) -> Result<&str, Refusal> {
+fn presented_token(headers: &HeaderMap) -> Result<&str, TokenFault> {
     let mut values = headers.get_all(AUTHORIZATION).iter();
-    let value = values.next().ok_or(Refusal::NoToken)?;
+    let value = values.next().ok_or(TokenFault::NoToken)?;
     // A proxy in front might have read the other one.
     if values.next().is_some() {
-        return Err(Refusal::Malformed("the request has more than one Authorization header"));
+        return Err(TokenFault::Malformed("the request has more than one Authorization header"));
     }
     let scheme = value.as_bytes().split(u8::is_ascii_whitespace).next().unwrap_or_default();
     if !scheme.eq_ignore_ascii_case(b"bearer") {
-        return Err(Refusal::NoToken);
+        return Err(TokenFault::NoToken);
     }
     bearer_token(headers)
         .filter(|token| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()))
-        .ok_or(Refusal::Malformed("the Authorization header must be `Bearer` and one token"))
+        .ok_or(TokenFault::Malformed("the Authorization header must be `Bearer` and one token"))
 }
 
 fn strings(items: impl IntoIterator<Item: Into<String>>) -> Vec<String> {

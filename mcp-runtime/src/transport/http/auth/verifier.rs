@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::denial::Refusal;
-use crate::call::Caller;
+use super::caller::Caller;
+use super::denial::TokenFault;
 use crate::error::{Error, ErrorKind};
 
 type Verdict = Pin<Box<dyn Future<Output = crate::Result<Caller>> + Send>>;
@@ -16,7 +16,7 @@ type Verdict = Pin<Box<dyn Future<Output = crate::Result<Caller>> + Send>>;
 pub(super) struct Verifier(pub Arc<dyn Fn(String) -> Verdict + Send + Sync>);
 
 impl Verifier {
-    pub async fn verify(&self, token: &str, limit: Duration) -> Result<Caller, Refusal> {
+    pub async fn verify(&self, token: &str, limit: Duration) -> Result<Caller, TokenFault> {
         let mut verdict = pin!(async { (self.0)(token.to_owned()).await });
         let guarded = std::future::poll_fn(|context| {
             catch_unwind(AssertUnwindSafe(|| verdict.as_mut().poll(context)))
@@ -30,10 +30,10 @@ impl Verifier {
         let reason = format!("{error:#}").replace(token, "[redacted]");
         if Error::chosen_in(&*error).is_some_and(|error| error.kind() == ErrorKind::Internal) {
             tracing::warn!(target: "mcp::auth", %reason, "the verifier failed");
-            Err(Refusal::Unavailable)
+            Err(TokenFault::Unavailable)
         } else {
             tracing::debug!(target: "mcp::auth", %reason, "the verifier refused a token");
-            Err(Refusal::InvalidToken("the token was not accepted"))
+            Err(TokenFault::InvalidToken("the token was not accepted"))
         }
     }
 }

@@ -1,9 +1,6 @@
-//! Who made a request, and what they may do.
+//! Who made a request.
 
 use serde_json::{Map, Value};
-
-use super::{Context, Origin};
-use crate::error::{Error, code};
 
 /// The party that a bearer token stands for.
 ///
@@ -57,38 +54,5 @@ impl Caller {
     /// The claims of its JWT, or what the verifier gave it.
     pub fn claims(&self) -> &Map<String, Value> {
         &self.claims
-    }
-}
-
-impl Origin {
-    fn caller(&self) -> Option<&Caller> {
-        self.0.as_ref()?.caller.as_ref()
-    }
-
-    /// Whom sessions and request state belong to. Empty where nobody is authenticated.
-    pub fn principal(&self) -> &str {
-        self.caller().map_or("", Caller::subject)
-    }
-
-    /// stdio ignores scopes. On HTTP they also bind a handler that was added after the start.
-    pub fn allows(&self, scopes: &[String]) -> bool {
-        self.0.is_none()
-            || scopes.iter().all(|scope| self.caller().is_some_and(|c| c.has_scope(scope)))
-    }
-
-    pub fn require(&self, scopes: &[String]) -> Result<(), Error> {
-        let Some(request) = self.0.as_ref().filter(|_| !self.allows(scopes)) else { return Ok(()) };
-        request.lacks.get_or_init(|| scopes.to_vec());
-        Err(Error::coded(
-            code::INVALID_REQUEST,
-            format!("this needs a token with the scopes: {}", scopes.join(" ")),
-        ))
-    }
-}
-
-impl Context {
-    /// Who made the request, if it came over HTTP to a server with [`auth`](crate::Server::auth).
-    pub fn caller(&self) -> Option<&Caller> {
-        self.exchange.origin.caller()
     }
 }

@@ -1,0 +1,200 @@
+//! Polls a handler until it ends or is stopped, and keeps the work that a stop must not drop.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Poll, Waker};
+
+use super::exchange::Exchange;
+use super::lifecycle::Unstoppable;
+use super::signal::BoxFuture;
+use crate::error::{Error, describe};
+
+pub(crate) type Work<T> = BoxFuture<anyhow::Result<T>>;
+
+/// How a handler ended. None of the user's code is left in it, so nothing here can panic.
+pub(crate) enum Ending<T> {
+    Returned(T),
+    /// The text of its error, and the protocol error that it chose, if any.
+    Failed(String, Option<Error>),
+    Panicked,
+    /// Whoever stopped it has seen to the response.
+    Stopped,
+}
+
+thread_local! {
+    /// The request whose handler is running on this thread.
+    static CURRENT: RefCell<Option<Arc<Exchange>>> = const { RefCell::new(None) };
+    /// Whether what runs on this thread is inside that handler's unstoppable work.
+    static IS_SHIELDED: Cell<bool> = const { Cell::new(false) };
+}
+
+#[inline]
+pub(super) fn with_current<T>(read: impl FnOnce(&Arc<Exchange>) -> T) -> Option<T> {
+    CURRENT.try_with(|current| current.try_borrow().ok()?.as_ref().map(read)).ok()?
+}
+
+pub(crate) fn is_inside_handler() -> bool {
+    with_current(|_| ()).is_some()
+}
+
+/// Whether this is the request's own handler, and not a task that it has spawned.
+pub(super) fn is_handler_of(exchange: &Exchange) -> bool {
+    with_current(|current| std::ptr::eq(&**current, exchange)) == Some(true)
+}
+
+/// Runs a piece of a handler on this thread, and catches its panic.
+fn enter<T>(
+    exchange: &Arc<Exchange>,
+    is_shielded: bool,
+    piece: impl FnOnce() -> T,
+) -> std::thread::Result<T> {
+    let outer = (CURRENT.replace(Some(exchange.clone())), IS_SHIELDED.replace(is_shielded));
+    let outcome = catch_unwind(AssertUnwindSafe(piece));
+    CURRENT.set(outer.0);
+    IS_SHIELDED.set(outer.1);
+    outcome
+}
+
+/// As [`enter`], for the last place that sees a panic. Its payload is the user's too.
+fn contain<T>(exchange: &Arc<Exchange>, piece: impl FnOnce() -> T) -> Option<T> {
+    let discard = |payload| enter(exchange, false, || drop(payload)).map_err(std::mem::forget);
+    enter(exchange, false, piece).map_err(discard).ok()
+}
+
+/// Runs the work that `start` makes. Making it can run user code too, such as `Deserialize`.
+pub(crate) fn drive<T>(
+    exchange: &Arc<Exchange>,
+    start: impl FnOnce() -> Work<T>,
+) -> impl Future<Output = Ending<T>> {
+    let (mut start, mut work) = (Some(start), None);
+    poll_fn(move |cx| {
+        let mut ending = Ending::Stopped;
+        if !(exchange.stopped.is_raised() && exchange.path.lock().lifecycle.may_drop_handler()) {
+            exchange.is_being_polled.store(true, Relaxed);
+            let polled = contain(exchange, || {
+                if let Some(start) = start.take() {
+                    work = Some(start());
+                }
+                let polled = work.as_mut().map(|work: &mut Work<T>| work.as_mut().poll(cx));
+                polled.unwrap_or(Poll::Pending).map(ending_of)
+            });
+            exchange.is_being_polled.store(false, Relaxed);
+            match polled {
+                Some(Poll::Ready(ended)) => ending = ended,
+                Some(Poll::Pending) if keeps_waiting(exchange, cx.waker()) => return Poll::Pending,
+                Some(Poll::Pending) => {}
+                None => ending = Ending::Panicked,
+            }
+        }
+        contain(exchange, || drop((start.take(), work.take())));
+        Poll::Ready(if exchange.stopped.is_raised() { Ending::Stopped } else { ending })
+    })
+}
+
+/// Writing an error and dropping it both run the user's code.
+fn ending_of<T>(outcome: anyhow::Result<T>) -> Ending<T> {
+    let error = match outcome {
+        Ok(value) => return Ending::Returned(value),
+        Err(error) => error,
+    };
+    // A `Drop` that panics while the `Display` is unwinding would abort the process.
+    let read =
+        || Ending::Failed(describe(error.as_ref()), Error::chosen_in(error.as_ref()).cloned());
+    let ending = catch_unwind(AssertUnwindSafe(read)).unwrap_or(Ending::Panicked);
+    drop(error);
+    ending
+}
+
+/// After a poll that is pending: asks to be woken by a stop, unless the handler is to be dropped.
+fn keeps_waiting(exchange: &Exchange, waker: &Waker) -> bool {
+    let companion = exchange.companion.get().filter(|_| !exchange.stopped.is_raised());
+    if let Some(reply) = companion.and_then(|companion| companion.on_pending(waker)) {
+        // Only a response to a legacy client ever has to wait, and that is never answered this way.
+        drop(exchange.finish(reply.as_ref().err().map(Error::to_string), reply));
+        let mut path = exchange.path.lock();
+        path.lifecycle.stop();
+        exchange.pass_on_stop(path);
+    }
+    let mut path = exchange.path.lock();
+    path.driver = Some(waker.clone());
+    !path.lifecycle.may_drop_handler()
+}
+
+/// Marks work that cannot be stopped, for as long as it lives.
+struct Running<'a> {
+    exchange: &'a Exchange,
+    kind: Unstoppable,
+    is_shield: bool,
+}
+
+impl<'a> Running<'a> {
+    /// Never resolves in a handler that has been stopped, which is dropped there.
+    async fn begin(exchange: &'a Exchange, is_shield: bool) -> Self {
+        let kind = match (is_handler_of(exchange), IS_SHIELDED.get()) {
+            (true, false) => Unstoppable::InHandler,
+            (true, true) => Unstoppable::Nested,
+            (false, _) => Unstoppable::Spawned,
+        };
+        let has_begun = {
+            let mut path = exchange.path.lock();
+            let has_begun = path.lifecycle.begin(kind);
+            // Under the lock, so that a shutdown which stops the handler sees this shield.
+            if has_begun && is_shield {
+                exchange.host().in_flight().shields.enter();
+            }
+            has_begun
+        };
+        if has_begun { Self { exchange, kind, is_shield } } else { std::future::pending().await }
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        let mut path = self.exchange.path.lock();
+        path.lifecycle.finish(self.kind);
+        self.exchange.pass_on_stop(path);
+        if self.is_shield {
+            self.exchange.host().in_flight().shields.leave();
+        }
+    }
+}
+
+pub(super) async fn shield<F: Future>(exchange: &Exchange, work: F) -> F::Output {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            IS_SHIELDED.set(self.0);
+        }
+    }
+    let _running = Running::begin(exchange, true).await;
+    let mut work = pin!(work);
+    poll_fn(|cx| {
+        let _outer = Restore(IS_SHIELDED.replace(true));
+        work.as_mut().poll(cx)
+    })
+    .await
+}
+
+/// Runs a plain `fn`. Its request stays in flight until the thread is done, so that the limit on
+/// requests also bounds the threads that cancelled calls leave behind.
+pub(crate) fn on_blocking_thread<T: Send + 'static>(
+    exchange: Arc<Exchange>,
+    function: Box<dyn FnOnce() -> anyhow::Result<T> + Send>,
+) -> Work<T> {
+    Box::pin(async move {
+        let _place = exchange.host().in_flight().blocking_calls.0.acquire().await?;
+        let _running = Running::begin(&exchange, false).await;
+        let (span, exchange) = (tracing::Span::current(), exchange.clone());
+        let thread = tokio::task::spawn_blocking(move || {
+            if exchange.stopped.is_raised() {
+                return Ok(Err(Error::cancelled().into()));
+            }
+            span.in_scope(|| enter(&exchange, true, function))
+        });
+        thread.await?.unwrap_or_else(|panic| resume_unwind(panic))
+    })
+}

@@ -1,0 +1,114 @@
+//! The settings of a server that every transport has.
+
+use std::time::Duration;
+
+use super::builder::Server;
+use super::config::FOR_EVER;
+use crate::call::BlockingCalls;
+use crate::model::{CacheHint, Kind};
+
+impl Server {
+    /// Sets the name that hosts show to people.
+    pub fn title(mut self, title: impl Into<String>) -> Self {
+        self.config.info.0.insert("title".into(), title.into().into());
+        self
+    }
+
+    /// Tells the model how to use this server.
+    pub fn instructions(mut self, instructions: impl Into<String>) -> Self {
+        self.config.instructions = Some(instructions.into());
+        self
+    }
+
+    /// Names keys that a host adds to the arguments of every tool. They are dropped, even for a
+    /// `strict` tool, unless the tool has an argument of that name.
+    ///
+    /// Gemini CLI's `wait_for_previous` is always among them.
+    pub fn ignore_keys(mut self, keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.config.ignored_keys.extend(keys.into_iter().map(Into::into));
+        self
+    }
+
+    /// Says how long modern clients may keep the list of tools.
+    pub fn tools_cache(self, hint: CacheHint) -> Self {
+        self.list_cache(Kind::Tool, hint)
+    }
+
+    /// Says how long modern clients may keep the list of prompts.
+    pub fn prompts_cache(self, hint: CacheHint) -> Self {
+        self.list_cache(Kind::Prompt, hint)
+    }
+
+    /// Says how long modern clients may keep the lists of resources and of templates. Each
+    /// resource has its own `ttl` and `public` for its contents.
+    pub fn resources_cache(self, hint: CacheHint) -> Self {
+        self.list_cache(Kind::Resource, hint)
+    }
+
+    fn list_cache(mut self, kind: Kind, hint: CacheHint) -> Self {
+        self.config.list_caches[kind as usize] = hint;
+        self
+    }
+
+    /// Sets the most items on a page of a list. The default is 1,000, because some hosts read only
+    /// the first page.
+    pub fn page_size(mut self, items: usize) -> Self {
+        self.config.limits.page_size = items.max(1);
+        self
+    }
+
+    /// Sets the size in bytes above which a message is refused. The default is 32 MiB.
+    pub fn max_message_size(mut self, bytes: usize) -> Self {
+        self.config.limits.message_size = bytes;
+        self
+    }
+
+    /// Sets how many requests may run at once; more are refused. The default is 16,384.
+    pub fn max_in_flight(mut self, requests: usize) -> Self {
+        self.config.limits.in_flight = requests;
+        self
+    }
+
+    /// Sets how many plain functions may run at once; further calls wait their turn. The default
+    /// is 384, which leaves 128 of tokio's 512 blocking threads to files and name look-ups.
+    pub fn max_blocking_calls(mut self, calls: usize) -> Self {
+        self.config.blocking_calls = BlockingCalls::new(calls);
+        self
+    }
+
+    /// Sets how many bytes may wait for one slow client. Past that, awaited messages wait, others
+    /// are dropped, and input is not read. The default is 8 MiB.
+    pub fn max_queued_output(mut self, bytes: usize) -> Self {
+        self.config.limits.queued_output = bytes.max(1);
+        self
+    }
+
+    /// Sets how long running requests get at shutdown. The default is 10 s.
+    pub fn drain_period(mut self, period: Duration) -> Self {
+        self.config.limits.drain_period = period.min(FOR_EVER);
+        self
+    }
+
+    /// Sets how long shielded work gets, from the start of a shutdown. The default is 60 s.
+    pub fn shield_period(mut self, period: Duration) -> Self {
+        self.config.limits.shield_period = period.min(FOR_EVER);
+        self
+    }
+
+    /// Sets the share of the total, from 0 to 1, by which progress must advance to be sent at once.
+    /// The default is 0.05.
+    pub fn progress_step(mut self, share: f64) -> Self {
+        if !(0.0..=1.0).contains(&share) {
+            self.problems
+                .push(format!("`progress_step` is a share from 0 to 1, such as 0.05, not {share}"));
+        }
+        self.config.limits.progress_step = share;
+        self
+    }
+
+    /// Sets how long a smaller step may be held back. The default is 1 s; zero sends every report.
+    pub fn progress_interval(mut self, period: Duration) -> Self {
+        self.config.limits.progress_interval = period.min(FOR_EVER);
+        self
+    }
+}
