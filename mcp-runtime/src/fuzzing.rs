@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::jsonrpc::{self, Message};
 use crate::schema::{Input, Policy, list_problems};
-use crate::transport::{Line, Lines};
+use crate::transport::{Lines, MessageLine};
 use crate::{Error, handler};
 
 /// The lines of a stream that arrives in these reads. `Err` is the start of one over the limit.
@@ -18,10 +18,10 @@ pub fn lines<'a>(
         lines.spare()[..read.len()].copy_from_slice(read);
         lines.filled(read.len());
         while let Some(line) = lines.next() {
-            found.push(match line {
-                Line::Whole(bytes) => Ok(bytes.to_vec()),
-                Line::TooLong(start) => Err(start.to_vec()),
-            });
+            found.extend(MessageLine::of(line).map(|line| match line {
+                MessageLine::Whole(bytes) => Ok(bytes.to_vec()),
+                MessageLine::TooLong(start) => Err(start.into_owned()),
+            }));
         }
     }
     found

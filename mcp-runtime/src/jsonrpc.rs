@@ -358,15 +358,18 @@ pub(crate) fn id_may_follow(start: &[u8]) -> bool {
     start.starts_with(b"{") && Outline::of(start).0.id.is_none()
 }
 
-/// Adds the id among a message's last members, if there is one, to a start that `id_may_follow`.
-pub(crate) fn put_id_first(start: &mut Vec<u8>, end: &[u8]) {
+/// A start that [`id_may_follow`], with the id put first if `end` has one among its last members.
+pub(crate) fn with_trailing_id<'a>(start: &'a [u8], end: &[u8]) -> Cow<'a, [u8]> {
     // Only after a comma of the outermost object is the rest a whole object but for its brace.
     let id = memchr::memchr_iter(b',', end).find_map(|comma| {
         let (outline, is_whole) = Outline::of(&[b"{", &end[comma + 1..]].concat());
         outline.id.filter(|_| is_whole)
     });
-    if let Some(id) = id {
-        *start = [format!("{{\"id\":{id},").as_bytes(), &start[1..]].concat();
+    match (id, start.strip_prefix(b"{")) {
+        (Some(id), Some(members)) => {
+            [format!("{{\"id\":{id},").as_bytes(), members].concat().into()
+        }
+        _ => start.into(),
     }
 }
 

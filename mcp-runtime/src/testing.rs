@@ -28,10 +28,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::call::Receivers;
+use crate::client::{Client, ClientBuilder, Log, Progress};
+use crate::error::Error;
+use crate::model::{Level, Notification, Revision, ToolOutput};
+use crate::server::Server;
 use crate::sync::Mutex;
-use crate::{
-    Client, ClientBuilder, Error, Level, Log, Notification, Progress, Revision, Server, ToolOutput,
-};
 
 /// A client of a server in memory. It asks for logs of every level.
 #[derive(Debug)]
@@ -64,7 +65,7 @@ impl Tester {
     /// # Panics
     /// If the server's set-up is wrong.
     pub async fn with(mut builder: ClientBuilder, server: Server) -> Self {
-        if builder.on_log.is_none() {
+        if builder.config.on_log.is_none() {
             builder = builder.on_log(drop).log_level(Level::Debug);
         }
         // What a transcript records has not been dropped.
@@ -95,9 +96,8 @@ impl Tester {
 
 /// A task would keep its logs and progress out of the transcript.
 fn plain_builder() -> ClientBuilder {
-    let builder = Client::builder();
-    #[cfg(feature = "tasks")]
-    let builder = builder.without_tasks();
+    let mut builder = Client::builder();
+    builder.config.remove_tasks();
     builder
 }
 

@@ -156,3 +156,18 @@ async fn half_a_surrogate_pair_costs_neither_a_result_nor_a_list() {
         assert_eq!(tools.unwrap()[0].description(), Some("\u{fffd} cut"));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn unknown_members_of_a_tool_result_are_kept_and_known_ones_are_not_repeated() {
+    for revision in ERAS {
+        let known = json!({"content": [], "isError": true, "_meta": {}, "resultType": "complete"});
+        let plain = call_answered_with(revision, known.clone()).await.unwrap();
+        let empty = call_answered_with(revision, json!({"content": [], "isError": false})).await;
+        assert_eq!(empty.unwrap(), ToolOutput::new([]));
+        let mut extended = known;
+        extended["acme/receipt"] = json!("r-17");
+        let kept = call_answered_with(revision, extended).await.unwrap();
+        assert_ne!(kept, plain);
+        assert_mentions(&format!("{kept:?}"), &["acme/receipt", "r-17"]);
+    }
+}

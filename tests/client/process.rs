@@ -110,6 +110,19 @@ async fn banner_is_skipped_with_a_warning_and_stderr_goes_to_its_callback() {
 }
 
 #[tokio::test]
+async fn overlong_json_on_stderr_is_reported_once_by_its_unaltered_start() {
+    let folder = tempfile::tempdir().unwrap();
+    let at_start = r#"printf '{"text":"%0100000d","id":7}\nnext\n' 0 >&2"#;
+    let (sender, mut stderr) = tokio::sync::mpsc::unbounded_channel();
+    let builder = Client::builder().on_stderr(move |line| drop(sender.send(line.to_owned())));
+    let command = Script { at_start, ..PLAIN }.command(folder.path());
+    let client = soon(builder.connect_stdio(command)).await.unwrap();
+    assert_eq!(soon(stderr.recv()).await.unwrap(), format!("{:0<4096}", r#"{"text":""#));
+    assert_eq!(soon(stderr.recv()).await.unwrap(), "next");
+    client.close().await;
+}
+
+#[tokio::test]
 async fn death_fails_the_call_with_status_and_stderr_and_nothing_is_retried() {
     let folder = tempfile::tempdir().unwrap();
     // The helper keeps the pipes open, so only the exit itself tells.

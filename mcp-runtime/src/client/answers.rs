@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::ClientBuilder;
+use super::builder::ClientBuilder;
+use crate::model::{Answer, Revision, Root, Sampled, Sampling};
 use crate::wire::input_response::{self, Mode};
-use crate::{Answer, Revision, Root, Sampled, Sampling};
 
 /// A server's question to the user: a form to fill in, or a page to open.
 #[derive(Clone, Debug, PartialEq)]
@@ -96,8 +96,9 @@ impl ClientBuilder {
     where
         F: Future<Output = anyhow::Result<Value>> + Send + 'static,
     {
-        self.capabilities.insert(capability.into(), settings);
-        self.answerers
+        self.config.capabilities.insert(capability.into(), settings);
+        self.config
+            .answerers
             .insert(method, Arc::new(move |params, revision| Box::pin(answerer(params, revision))));
         self
     }

@@ -1,6 +1,5 @@
-//! A client's callbacks and settings.
+//! The methods with which a program sets up a client.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,14 +7,10 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Cache, Change, Log};
-use crate::call::{Limits, Receivers, Work};
-use crate::json::Object;
-use crate::{Implementation, Level, Notification, Revision};
-
-pub(crate) type Callback<T> = Arc<dyn Fn(T) + Send + Sync>;
-/// Turns the params of a question into its result.
-pub(crate) type Answerer = Arc<dyn Fn(Value, Revision) -> Work<Value> + Send + Sync>;
+use super::cache::Cache;
+use super::config::ClientConfig;
+use super::feedback::{Change, Log};
+use crate::model::{Implementation, Level, Notification, Revision};
 
 /// Sets up a [`Client`](crate::Client). One of the `connect_` methods ends it.
 ///
@@ -23,21 +18,7 @@ pub(crate) type Answerer = Arc<dyn Fn(Value, Revision) -> Work<Value> + Send + S
 #[derive(Clone)]
 #[must_use = "a builder does nothing until it connects"]
 pub struct ClientBuilder {
-    pub(crate) info: Implementation,
-    pub(crate) revision: Option<Revision>,
-    pub(crate) log_level: Level,
-    pub(crate) on_log: Option<Callback<Log>>,
-    pub(crate) on_change: Option<Callback<Change>>,
-    pub(crate) on_stderr: Option<Callback<String>>,
-    pub(crate) receivers: Receivers,
-    pub(crate) answerers: HashMap<&'static str, Answerer>,
-    pub(crate) capabilities: Object,
-    pub(crate) idle_timeout: Duration,
-    pub(crate) timeout: Duration,
-    pub(crate) probe_timeout: Duration,
-    pub(crate) max_message_size: usize,
-    pub(crate) max_pages: usize,
-    pub(crate) cache: Option<Cache>,
+    pub(crate) config: ClientConfig,
     /// Settings whose types belong to a transport.
     #[cfg(feature = "http-client")]
     pub(crate) transports: http::Extensions,
@@ -46,24 +27,7 @@ pub struct ClientBuilder {
 impl ClientBuilder {
     pub(super) fn new() -> Self {
         Self {
-            info: Implementation::new(
-                env!("CARGO_PKG_NAME").into(),
-                env!("CARGO_PKG_VERSION").into(),
-            ),
-            revision: None,
-            log_level: Level::Info,
-            on_log: None,
-            on_change: None,
-            on_stderr: None,
-            receivers: Receivers::default(),
-            answerers: HashMap::new(),
-            capabilities: crate::wire::client::default_capabilities(),
-            idle_timeout: Duration::from_secs(60),
-            timeout: Duration::from_secs(600),
-            probe_timeout: Duration::from_secs(5),
-            max_message_size: Limits::default().message_size,
-            max_pages: 1000,
-            cache: None,
+            config: ClientConfig::default(),
             #[cfg(feature = "http-client")]
             transports: http::Extensions::new(),
         }
@@ -71,32 +35,32 @@ impl ClientBuilder {
 
     /// Sets the name and version that servers are told.
     pub fn name(mut self, name: impl Into<String>, version: impl Into<String>) -> Self {
-        self.info = Implementation::new(name.into(), version.into());
+        self.config.info = Implementation::new(name.into(), version.into());
         self
     }
 
     /// Asks for this revision instead of finding the newest that the server speaks. A legacy server
     /// may still answer with another legacy one.
     pub fn revision(mut self, revision: Revision) -> Self {
-        self.revision = Some(revision);
+        self.config.revision = Some(revision);
         self
     }
 
     /// Receives the server's logs, and so makes the client ask for them.
     pub fn on_log(mut self, callback: impl Fn(Log) + Send + Sync + 'static) -> Self {
-        self.on_log = Some(Arc::new(callback));
+        self.config.on_log = Some(Arc::new(callback));
         self
     }
 
     /// Sets the least level of logs to ask for. The default is `Info`.
     pub fn log_level(mut self, level: Level) -> Self {
-        self.log_level = level;
+        self.config.log_level = level;
         self
     }
 
     /// Is told when a list changes, or a resource that was subscribed to.
     pub fn on_change(mut self, callback: impl Fn(Change) + Send + Sync + 'static) -> Self {
-        self.on_change = Some(Arc::new(callback));
+        self.config.on_change = Some(Arc::new(callback));
         self
     }
 
@@ -105,7 +69,7 @@ impl ClientBuilder {
     where
         N: Notification + DeserializeOwned,
     {
-        self.receivers.add(callback);
+        self.config.receivers.add(callback);
         self
     }
 
@@ -114,58 +78,60 @@ impl ClientBuilder {
         mut self,
         callback: impl Fn(&str, Value) + Send + Sync + 'static,
     ) -> Self {
-        self.receivers.add_other(callback);
+        self.config.receivers.add_other(callback);
         self
     }
 
     /// Receives each line that a child process writes to stderr. Otherwise they are `tracing`
     /// events at `debug`.
     pub fn on_stderr(mut self, callback: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        self.on_stderr = Some(Arc::new(move |line| callback(&line)));
+        self.config.on_stderr = Some(Arc::new(move |line| callback(&line)));
         self
     }
 
     /// Sets how long a request may go without progress. The default is 60 s.
     pub fn idle_timeout(mut self, period: Duration) -> Self {
-        self.idle_timeout = period;
+        self.config.idle_timeout = period;
         self
     }
 
     /// Sets how long a request may take, whatever its progress. The default is 10 minutes.
     pub fn timeout(mut self, period: Duration) -> Self {
-        self.timeout = period;
+        self.config.timeout = period;
         self
     }
 
     /// Sets how long a child may be silent about `server/discover` before it is taken for a legacy
     /// server. The default is 5 s.
     pub fn probe_timeout(mut self, period: Duration) -> Self {
-        self.probe_timeout = period;
+        self.config.probe_timeout = period;
         self
     }
 
     /// Sets the size in bytes above which a message, or all the pages of a list, are refused. The
     /// default is 32 MiB.
     pub fn max_message_size(mut self, bytes: usize) -> Self {
-        self.max_message_size = bytes;
+        self.config.max_message_size = bytes;
         self
     }
 
     /// Sets how many pages a list may have. The default is 1,000.
     pub fn max_pages(mut self, pages: usize) -> Self {
-        self.max_pages = pages;
+        self.config.max_pages = pages;
         self
     }
 
     /// Uses this cache, which other clients may hold too, instead of one of its own.
     pub fn cache(mut self, cache: Cache) -> Self {
-        self.cache = Some(cache);
+        self.config.cache = Some(cache);
         self
     }
 }
 
 impl fmt::Debug for ClientBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ClientBuilder").field("name", &self.info.name()).finish_non_exhaustive()
+        f.debug_struct("ClientBuilder")
+            .field("name", &self.config.info.name())
+            .finish_non_exhaustive()
     }
 }

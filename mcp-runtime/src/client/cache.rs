@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::link::Digest;
+use super::transport::Digest;
 use crate::json::{self, Object};
 use crate::schema::canonical;
 use crate::sync::Mutex;

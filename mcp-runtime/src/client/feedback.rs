@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::model::Kind;
-use crate::{Level, wire};
+use crate::model::{Kind, Level};
+use crate::wire;
 
 /// How far a call is.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Progress {
-    done: f64,
-    total: Option<f64>,
-    message: Option<String>,
+    pub(super) done: f64,
+    pub(super) total: Option<f64>,
+    pub(super) message: Option<String>,
     /// It stands for a task's status message, so `done` is not worth showing.
     pub(crate) is_status: bool,
 }
@@ -27,12 +27,6 @@ impl Progress {
             message,
             is_status: false,
         })
-    }
-
-    /// A task has only a status message, so its progress counts the changes of that.
-    #[cfg(feature = "tasks")]
-    pub(super) fn of_task(updates: u32, status: &str) -> Self {
-        Self { done: updates.into(), total: None, message: Some(status.into()), is_status: true }
     }
 
     /// How much is done, in the tool's own unit.

@@ -1,32 +1,51 @@
 //! A client: it finds the server's revision, bounds time, cancels, follows changes and caches.
 
+// Each group of modules imports only from itself and the groups above it.
+mod cache;
+mod callbacks;
+mod config;
+mod feedback;
+mod known_server;
+mod pending;
+mod tracker;
+#[cfg_attr(not(feature = "http-client"), expect(dead_code, reason = "only HTTP uses it all"))]
+pub(crate) mod transport;
+
+// What comes from the server.
+mod inbox;
+mod input_requests;
+mod notifications;
+mod sender;
+mod server_requests;
+mod subscriptions;
+
+// What the client asks of it.
+mod fetch;
+mod handshake;
+mod listen;
+mod lists;
+mod renewal;
+mod requester;
+
+// What a program holds.
 #[cfg(feature = "elicit")]
 mod answers;
 mod api;
 mod builder;
-mod cache;
-mod feedback;
-mod follow;
-mod handshake;
-mod inbox;
-mod link;
+mod handle;
 mod request;
-mod retry;
-mod round;
+#[cfg(feature = "tasks")]
+mod task_polling;
 #[cfg(feature = "tasks")]
 mod tasks;
-mod watch;
 
 #[cfg(feature = "elicit")]
 pub use answers::Elicitation;
-pub use api::Client;
 pub use builder::ClientBuilder;
 pub use cache::Cache;
+pub(crate) use config::ClientConfig;
 pub use feedback::{Change, Log, Operation, Progress};
-pub(crate) use inbox::Inbox;
-#[cfg(feature = "http-client")]
-pub(crate) use link::{Credentials, Digest};
-pub(crate) use link::{Link, LinkError, Outgoing};
+pub use handle::Client;
 pub use request::Request;
 #[cfg(feature = "tasks")]
 pub use tasks::Started;

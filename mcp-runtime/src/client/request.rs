@@ -7,13 +7,16 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::round::Core;
-use super::watch::{Listeners, Tap, Watch};
-use super::{Client, Log, Progress};
-use crate::error::{Error, code};
+use super::feedback::{Log, Progress};
+use super::handle::{Client, Parts};
+use super::lists;
+use super::tracker::{Listeners, RequestTracker, Tap};
+use super::transport::BorrowedFuture;
+use crate::error::{Error, ErrorKind, code};
 use crate::json::{self, Object};
 use crate::model::Kind;
 use crate::sync::Mutex;
+use crate::wire::client::set_input;
 use crate::wire::{Change, Method};
 
 /// A call of a tool, prompt or resource. It starts when it is awaited, and dropping its future
@@ -26,11 +29,17 @@ pub struct Request<T> {
     pub(super) read: fn(Value) -> Result<T, Error>,
 }
 
+/// Takes a request from its params to its result. It may send any number of requests under the one
+/// tracker, and the program sees a single operation with one set of callbacks and time limits.
+pub(super) type Procedure =
+    for<'a> fn(&'a Client, &'a Arc<RequestTracker>, Object) -> Resolving<'a>;
+pub(super) type Resolving<'a> = BorrowedFuture<'a, Result<Value, Error>>;
+
+/// The part of a [`Request`] that does not depend on the type of its result.
 pub(super) struct Draft {
     client: Client,
     method: Method,
-    #[cfg(feature = "tasks")]
-    pub follows_task: bool,
+    pub procedure: Procedure,
     subject: String,
     params: Result<Object, Error>,
     listeners: Listeners,
@@ -78,7 +87,7 @@ impl<T> Request<T> {
 }
 
 /// Keeps an operation in the client's list.
-struct Listed<'a>(&'a Core, u64);
+struct Listed<'a>(&'a Parts, u64);
 
 impl Drop for Listed<'_> {
     fn drop(&mut self) {
@@ -104,81 +113,86 @@ impl Draft {
             Ok(_) => Err("they must be a JSON object".to_owned()),
             Err(problem) => Err(problem),
         };
-        let params = params.map_err(|why| {
-            Error::local(crate::ErrorKind::InvalidParams, format!("bad arguments: {why}"))
-        });
-        Self::of(client, Method::Invoke(kind), subject, params)
+        let params = params
+            .map_err(|why| Error::local(ErrorKind::InvalidParams, format!("bad arguments: {why}")));
+        Self::of(client, Method::Invoke(kind), subject, params, invoke_and_follow)
     }
 
-    #[cfg(feature = "tasks")]
-    pub fn resuming(client: &Client, task_id: String) -> Self {
-        Self::of(client, Method::Task(crate::wire::TaskAction::Get), task_id, Ok(Object::new()))
-    }
-
-    fn of(client: &Client, method: Method, subject: String, params: Result<Object, Error>) -> Self {
-        let settings = &client.core().inbox.settings;
-        let (idle_timeout, timeout) = (settings.idle_timeout, settings.timeout);
+    pub fn of(
+        client: &Client,
+        method: Method,
+        subject: String,
+        params: Result<Object, Error>,
+        procedure: Procedure,
+    ) -> Self {
         Self {
             client: client.clone(),
             method,
-            #[cfg(feature = "tasks")]
-            follows_task: true,
+            procedure,
             subject,
             params,
             listeners: Listeners::default(),
-            idle_timeout,
-            timeout,
+            idle_timeout: client.0.config.idle_timeout,
+            timeout: client.0.config.timeout,
         }
     }
 
     async fn run(self) -> Result<Value, Error> {
-        let (core, params) = (self.client.core(), self.params?);
-        let topic = (self.method == Method::Invoke(Kind::Resource))
-            .then(|| Change::Resource(self.subject.clone()));
-        let watch = core.watch(self.method, Some(self.subject), self.listeners);
-        core.operations.lock().insert(watch.id, watch.clone());
-        let _listed = Listed(core, watch.id);
-        let work = async {
-            match core.fetch(&watch, params.clone(), topic).await {
-                // The server has not run the call, and its list says which headers it wants.
-                // Elsewhere than on modern HTTP, that code may mean anything.
-                Err(error)
-                    if error.code() == Some(code::HEADER_MISMATCH)
-                        && self.method == Method::Invoke(Kind::Tool)
-                        && core.mirrors_arguments() =>
-                {
-                    core.cache.invalidate(core.server, Some(&Change::List(Kind::Tool)));
-                    self.client.list_tools().await?;
-                    core.fetch(&watch, params, None).await
-                }
-                outcome => outcome,
-            }
-        };
-        #[cfg(feature = "tasks")]
-        let work = async {
-            match (self.method, &watch.subject) {
-                (Method::Task(_), Some(id)) => self.client.follow_task(&watch, id, false).await?,
-                _ if self.follows_task => self.client.through_task(&watch, work.await?).await,
-                _ => work.await,
-            }
-        };
+        let (parts, params) = (&*self.client.0, self.params?);
+        let requester = &parts.fetcher.requester;
+        let tracker = requester.track_operation(self.method, Some(self.subject), self.listeners);
+        parts.operations.lock().insert(tracker.id, tracker.clone());
+        let _listed = Listed(parts, tracker.id);
         let started = tokio::time::Instant::now();
-        let outcome = watch.bound(self.idle_timeout, self.timeout, work).await;
-        // A callback that hangs must not outlast the limit that nothing resets.
-        let _ = tokio::time::timeout(
-            self.timeout.saturating_sub(started.elapsed()),
-            settle(core, &watch),
-        )
-        .await;
+        let work = (self.procedure)(&self.client, &tracker, params);
+        let outcome = tracker.within(self.idle_timeout, self.timeout, work).await;
+        // A callback that hangs must not hold the request beyond its overall `timeout`.
+        let time_left = self.timeout.saturating_sub(started.elapsed());
+        let _ = tokio::time::timeout(time_left, parts.notifications.settle(&tracker)).await;
         outcome
     }
 }
 
-async fn settle(core: &Core, watch: &Arc<Watch>) {
-    watch.callbacks.settle(&core.inbox.runtime).await;
-    if watch.state.lock().awaits_shared_callbacks {
-        core.inbox.settle_shared().await;
-    }
+/// Invokes, and if the server's answer only says that the work goes on, follows that to its end.
+fn invoke_and_follow<'a>(
+    client: &'a Client,
+    tracker: &'a Arc<RequestTracker>,
+    params: Object,
+) -> Resolving<'a> {
+    Box::pin(async move {
+        let result = invoke(client, tracker, params).await?;
+        #[cfg(feature = "tasks")]
+        let result = super::task_polling::follow_if_task(client, tracker, result).await?;
+        Ok(result)
+    })
+}
+
+/// Calls a tool, gets a prompt or reads a resource, as far as the server's first complete answer.
+pub(super) fn invoke<'a>(
+    client: &'a Client,
+    tracker: &'a Arc<RequestTracker>,
+    mut params: Object,
+) -> Resolving<'a> {
+    Box::pin(async move {
+        let fetcher = &client.0.fetcher;
+        let uri =
+            tracker.subject.as_ref().filter(|_| tracker.method == Method::Invoke(Kind::Resource));
+        match fetcher.fetch(tracker, &mut params, uri.cloned().map(Change::Resource)).await {
+            // The server has not run the call, and its list says which headers it wants.
+            // Elsewhere than on modern HTTP, that code may mean anything.
+            Err(error)
+                if error.code() == Some(code::HEADER_MISMATCH)
+                    && tracker.method == Method::Invoke(Kind::Tool)
+                    && fetcher.requester.sends_header_params() =>
+            {
+                client.0.server.invalidate(Some(&Change::List(Kind::Tool)));
+                lists::read_tools(fetcher).await?;
+                set_input(&mut params, None, None);
+                fetcher.fetch(tracker, &mut params, None).await
+            }
+            outcome => outcome,
+        }
+    })
 }
 
 impl<T: 'static> IntoFuture for Request<T> {

@@ -1,4 +1,4 @@
-//! A client's link to a server that it starts as a child process.
+//! A client's transport to a server that it starts as a child process.
 
 use std::collections::VecDeque;
 use std::process::Stdio;
@@ -6,15 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::process::{Child, ChildStderr, ChildStdout, Command};
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::lines::Line;
-use super::pipe::{Pipe, read_into, read_lines};
+use super::pipe::{Pipe, read_lines, read_messages};
 use super::platform::ProcessGroup;
-use crate::call::race;
-use crate::client::{Inbox, Link};
+use crate::client::transport::{EventSink, Transport, TransportEvent};
+use crate::client::{Client, ClientBuilder, ClientConfig};
+use crate::error::{Error, ErrorKind};
+use crate::model::Revision;
 use crate::sync::Mutex;
-use crate::{Client, ClientBuilder, Error, ErrorKind, Revision};
 
 /// How long a child gets to exit after its input is closed, and again after SIGTERM.
 const GRACE: Duration = Duration::from_secs(2);
@@ -40,19 +42,22 @@ impl ClientBuilder {
             .stderr(Stdio::piped())
             .kill_on_drop(true);
         loop {
-            let (inbox, pipe) = start(&self, &mut command)?;
-            let outcome = Client::open(self.clone(), inbox, pipe.clone()).await;
+            let (outcome, pipe) = start(self.config.clone(), &mut command).await?;
             let Err(error) = &outcome else { return outcome };
             pipe.close().await;
             let may_be_legacy = matches!(error.kind(), ErrorKind::Connection | ErrorKind::TimedOut);
-            if !may_be_legacy || self.revision.replace(Revision::NEWEST_LEGACY).is_some() {
+            if !may_be_legacy || self.config.revision.replace(Revision::NEWEST_LEGACY).is_some() {
                 return outcome;
             }
         }
     }
 }
 
-fn start(builder: &ClientBuilder, command: &mut Command) -> Result<(Arc<Inbox>, Arc<Pipe>), Error> {
+/// Fails if no process starts. Otherwise gives the outcome of the handshake, and the pipe to it.
+async fn start(
+    config: ClientConfig,
+    command: &mut Command,
+) -> Result<(Result<Client, Error>, Arc<Pipe>), Error> {
     let (mut child, group) = ProcessGroup::spawn(command).map_err(|error| {
         Error::connection(format!("cannot start {:?}: {error}", command.as_std().get_program()))
     })?;
@@ -61,39 +66,54 @@ fn start(builder: &ClientBuilder, command: &mut Command) -> Result<(Arc<Inbox>, 
     else {
         unreachable!("all three streams were set to pipes");
     };
-    let (inbox, pipe) = (Inbox::new(builder), Pipe::writing_to(stdin));
-    tokio::spawn(supervise(child, group, (stdout, stderr), inbox.clone(), pipe.clone()));
-    Ok((inbox, pipe))
+    let (pipe, limit) = (Pipe::writing_to(stdin), config.max_message_size);
+    let opening = Client::open(config, pipe.clone(), |events| {
+        tokio::spawn(supervise(child, group, (stdout, stderr), limit, events, pipe.clone()));
+    });
+    Ok((opening.await, pipe))
 }
 
+/// Emits each line of stderr, an overlong one by its start, and keeps the last few.
+async fn read_stderr(
+    stderr: ChildStderr,
+    last_lines: Arc<Mutex<VecDeque<String>>>,
+    events: Arc<dyn EventSink>,
+) -> std::io::Result<()> {
+    read_lines(stderr, LONGEST_LINE, |line| {
+        let (Line::Whole(bytes) | Line::TooLong(bytes)) = line else { return };
+        let start = &bytes[..bytes.len().min(LONGEST_LINE)];
+        let line = String::from_utf8_lossy(start).trim_end().to_owned();
+        let mut kept = last_lines.lock();
+        kept.push_back(line.clone());
+        if kept.len() > LAST_LINES {
+            kept.pop_front();
+        }
+        events.emit(TransportEvent::Stderr(line));
+    })
+    .await
+}
+
+/// Reads the child's outputs until either side ends the connection, then makes sure that it is gone.
 async fn supervise(
     mut child: Child,
     group: ProcessGroup,
     (stdout, stderr): (ChildStdout, ChildStderr),
-    inbox: Arc<Inbox>,
+    limit: usize,
+    events: Arc<dyn EventSink>,
     pipe: Arc<Pipe>,
 ) {
     let last_lines = Arc::new(Mutex::new(VecDeque::new()));
-    let (mut output, mut errors) = (tokio::task::JoinSet::new(), tokio::task::JoinSet::new());
-    let (filled, told, kept) = (inbox.clone(), inbox.clone(), last_lines.clone());
-    output.spawn(async move { read_into(&filled, stdout).await });
-    errors.spawn(read_lines(
-        stderr,
-        LONGEST_LINE,
-        move |(Line::Whole(bytes) | Line::TooLong(bytes))| {
-            let line = String::from_utf8_lossy(&bytes[..bytes.len().min(LONGEST_LINE)])
-                .trim_end()
-                .to_owned();
-            let mut kept = kept.lock();
-            kept.push_back(line.clone());
-            if kept.len() > LAST_LINES {
-                kept.pop_front();
-            }
-            told.stderr(line);
-        },
-    ));
+    let (mut output, mut errors, sink) = (JoinSet::new(), JoinSet::new(), events.clone());
+    output.spawn(async move { read_messages(stdout, limit, &*sink).await });
+    errors.spawn(read_stderr(stderr, last_lines.clone(), events.clone()));
 
-    if race(race(child.wait(), output.join_next()), inbox.ended.raised()).await.is_some() {
+    let has_server_ended = tokio::select! {
+        biased;
+        _ = child.wait() => true,
+        _ = output.join_next() => true,
+        () = pipe.closing.raised() => false,
+    };
+    if has_server_ended {
         let _ = timeout(SETTLING, async {
             (output.join_next().await, errors.join_next().await, child.wait().await)
         })
@@ -106,7 +126,7 @@ async fn supervise(
         if !lines.is_empty() {
             message += &format!("; its stderr ended with:\n{}", lines.join("\n"));
         }
-        inbox.fail(Error::connection(message));
+        events.emit(TransportEvent::Closed(Error::connection(message)));
     }
     drop(pipe.clone().close());
     if timeout(GRACE, child.wait()).await.is_err() {

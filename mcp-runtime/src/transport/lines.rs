@@ -1,4 +1,6 @@
-//! Splits a byte stream into messages, one to a line, without buffering an oversized one.
+//! Splits a byte stream into lines, without buffering an oversized one.
+
+use std::borrow::Cow;
 
 use crate::call::{Outbox, Responder};
 use crate::error::{Error, code};
@@ -9,23 +11,41 @@ use crate::server::{Connection, Execution};
 const CHUNK: usize = 64 << 10;
 /// The buffer is let go once it has grown past this.
 const LARGEST_KEPT: usize = 4 << 20;
-/// How far from the end of an oversized line its id is looked for.
+/// How much of the end of an oversized line is kept.
 const TAIL: usize = 256;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Line<'a> {
     Whole(&'a [u8]),
-    /// The start of a line that is over the limit, and its id if that came last. The rest is skipped.
+    /// The start of a line that is over the limit, as soon as that is known. The rest is skipped.
     TooLong(&'a [u8]),
+    /// That same start again, and the line's last bytes, once it has ended.
+    Skipped {
+        start: &'a [u8],
+        end: &'a [u8],
+    },
 }
 
-#[derive(PartialEq)]
-enum Skipping {
-    Nothing,
-    /// Of a line that has been reported.
-    Rest,
-    /// Of a line that is reported at its end, where the TypeScript SDK puts the id.
-    ToId,
+/// A line, as a reader of JSON-RPC messages takes it.
+pub(crate) enum MessageLine<'a> {
+    Whole(&'a [u8]),
+    /// The start of a message that is over the limit, with its id if one could be found.
+    TooLong(Cow<'a, [u8]>),
+}
+
+impl<'a> MessageLine<'a> {
+    /// Gives each oversized message once: at its start if that shows its id, and otherwise at its
+    /// end, which is where the TypeScript SDK puts the id.
+    pub fn of(line: Line<'a>) -> Option<Self> {
+        match line {
+            Line::Whole(bytes) => Some(Self::Whole(bytes)),
+            Line::TooLong(start) => {
+                (!jsonrpc::id_may_follow(start)).then(|| Self::TooLong(start.into()))
+            }
+            Line::Skipped { start, end } => jsonrpc::id_may_follow(start)
+                .then(|| Self::TooLong(jsonrpc::with_trailing_id(start, end))),
+        }
+    }
 }
 
 pub(crate) struct Lines {
@@ -35,7 +55,7 @@ pub(crate) struct Lines {
     scanned: usize,
     end: usize,
     limit: usize,
-    skipping: Skipping,
+    is_skipping: bool,
     /// The start of the latest line that was over the limit.
     opening: Vec<u8>,
     has_ended: bool,
@@ -49,7 +69,7 @@ impl Lines {
             scanned: 0,
             end: 0,
             limit,
-            skipping: Skipping::Nothing,
+            is_skipping: false,
             opening: Vec::new(),
             has_ended: false,
         }
@@ -92,13 +112,21 @@ impl Lines {
             let is_too_long =
                 end - start - usize::from(self.buffer[start..end].ends_with(b"\r")) > self.limit;
             let is_complete = found.is_some() || self.has_ended;
-            if is_too_long || self.skipping != Skipping::Nothing {
-                if self.skip(end, is_complete) {
-                    return Some(Line::TooLong(&self.opening));
+            if is_too_long && !self.is_skipping {
+                self.opening = self.buffer[start..end.min(start + CHUNK)].to_vec();
+                self.is_skipping = true;
+                self.skip_to(end);
+                return Some(Line::TooLong(&self.opening));
+            }
+            if self.is_skipping {
+                self.skip_to(end);
+                if !is_complete {
+                    return None;
                 }
-                if is_complete {
-                    continue;
-                }
+                let tail = self.start..end;
+                self.is_skipping = false;
+                self.pass(end);
+                return Some(Line::Skipped { start: &self.opening, end: &self.buffer[tail] });
             }
             if !is_complete {
                 self.scanned = end;
@@ -120,23 +148,9 @@ impl Lines {
         self.scanned = self.start;
     }
 
-    /// Lets go of an oversized line as far as `end`. Returns whether it is time to report it.
-    fn skip(&mut self, end: usize, is_complete: bool) -> bool {
-        let mut is_due = false;
-        if self.skipping == Skipping::Nothing {
-            self.opening = self.buffer[self.start..end.min(self.start + CHUNK)].to_vec();
-            is_due = !jsonrpc::id_may_follow(&self.opening);
-            self.skipping = if is_due { Skipping::Rest } else { Skipping::ToId };
-        }
+    /// Lets go of an oversized line, but for the last bytes before `end`.
+    fn skip_to(&mut self, end: usize) {
         (self.start, self.scanned) = (self.start.max(end.saturating_sub(TAIL)), end);
-        if is_complete {
-            if std::mem::replace(&mut self.skipping, Skipping::Nothing) == Skipping::ToId {
-                jsonrpc::put_id_first(&mut self.opening, &self.buffer[self.start..end]);
-                is_due = true;
-            }
-            self.pass(end);
-        }
-        is_due
     }
 }
 
@@ -154,12 +168,13 @@ impl Connection {
         outbox: &std::sync::Arc<Outbox>,
         executions: &mut Vec<Execution>,
     ) {
+        let Some(line) = MessageLine::of(line) else { return };
         let responder = Responder::new(outbox.clone());
         match line {
-            Line::Whole(bytes) => self.receive(bytes, responder, executions),
-            Line::TooLong(start) => {
+            MessageLine::Whole(bytes) => self.receive(bytes, responder, executions),
+            MessageLine::TooLong(start) => {
                 let refused =
-                    Message::refused(start, too_long(self.running.config.limits.message_size));
+                    Message::refused(&start, too_long(self.running.config.limits.message_size));
                 executions.extend(self.receive_one(refused, 0, responder));
             }
         }

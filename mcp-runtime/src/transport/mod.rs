@@ -17,4 +17,4 @@ mod stdio;
 mod web;
 
 #[cfg(fuzzing)]
-pub(crate) use lines::{Line, Lines};
+pub(crate) use lines::{Lines, MessageLine};

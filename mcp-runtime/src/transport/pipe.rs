@@ -1,4 +1,4 @@
-//! A client's link over a pair of byte streams, and to a server in memory.
+//! A client's transport over a pair of byte streams, and to a server in memory.
 
 use std::io;
 use std::pin::pin;
@@ -7,15 +7,21 @@ use std::sync::Arc;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
 use super::io::{Stream, write_out};
-use super::lines::{Line, Lines, too_long};
-use crate::call::{BoxFuture, Flag, Limits, Outbox, race};
-use crate::client::{Inbox, Link, LinkError, Outgoing};
-use crate::server::RunningServer;
-use crate::{Client, ClientBuilder, Error, Server};
+use super::lines::{Line, Lines, MessageLine, too_long};
+use crate::call::{BoxFuture, Flag, Limits, Outbox};
+use crate::client::transport::{
+    EventSink, Outgoing, OutgoingRequest, Sending, Transport, TransportCapabilities, TransportEvent,
+};
+use crate::client::{Client, ClientBuilder};
+use crate::error::Error;
+use crate::server::{RunningServer, Server};
 
+/// The writing half. Whoever makes one also starts a task that reads the other half.
 pub(super) struct Pipe {
     outbox: Arc<Outbox>,
-    /// Raised by whoever looks after the other end, when that is gone.
+    /// Raised when the client closes the pipe.
+    pub closing: Flag,
+    /// Raised by the reading task when the server is gone, which is what closing waits for.
     pub finished: Flag,
 }
 
@@ -28,24 +34,39 @@ impl Pipe {
             let _ = write_out(&written, writer).await;
             written.abandon();
         });
-        Arc::new(Self { outbox, finished: Flag::default() })
+        Arc::new(Self { outbox, closing: Flag::default(), finished: Flag::default() })
     }
 }
 
-impl Link for Pipe {
-    fn send(self: Arc<Self>, message: Outgoing) -> BoxFuture<Result<(), LinkError>> {
+impl Transport for Pipe {
+    fn capabilities(&self) -> TransportCapabilities {
+        TransportCapabilities {
+            has_response_streams: false,
+            signals_disconnect: false,
+            keeps_order: true,
+            always_answers: false,
+            has_headers: false,
+        }
+    }
+
+    fn send<'a>(&'a self, message: Outgoing<'a>) -> Sending<'a> {
         Box::pin(async move {
-            match self.outbox.send(&message.body).await {
-                Err(_) if message.id.is_none() => {
-                    Err(Error::connection("the server's input is closed").into())
-                }
-                _ => Ok(()),
-            }
+            let sent = self.outbox.send(&message.body).await;
+            sent.map(drop).map_err(|_| Error::connection("the server's input is closed").into())
+        })
+    }
+
+    fn request<'a>(&'a self, request: OutgoingRequest<'a>, _: &'a dyn EventSink) -> Sending<'a> {
+        Box::pin(async move {
+            // If the server is gone, the reading task fails the request with a better reason.
+            let _ = self.send(request.message).await;
+            Ok(())
         })
     }
 
     fn close(self: Arc<Self>) -> BoxFuture<()> {
         self.outbox.close();
+        self.closing.raise();
         Box::pin(async move { self.finished.raised().await })
     }
 }
@@ -67,13 +88,40 @@ pub(super) async fn read_lines(
     Ok(())
 }
 
-pub(super) async fn read_into(inbox: &Arc<Inbox>, reader: impl AsyncRead) -> io::Result<()> {
-    let limit = inbox.settings.max_message_size;
-    read_lines(reader, limit, |line| match line {
-        Line::Whole(bytes) => inbox.receive(bytes, None),
-        Line::TooLong(start) => inbox.unreadable(start, &too_long(limit)),
+/// Emits each line of a stream as a message.
+pub(super) async fn read_messages(
+    reader: impl AsyncRead,
+    limit: usize,
+    events: &dyn EventSink,
+) -> io::Result<()> {
+    read_lines(reader, limit, |line| match MessageLine::of(line) {
+        Some(MessageLine::Whole(bytes)) => {
+            events.emit(TransportEvent::Message { bytes, stream_of: None })
+        }
+        Some(MessageLine::TooLong(start)) => {
+            events.emit(TransportEvent::Unreadable { start: &start, error: too_long(limit) });
+        }
+        None => {}
     })
     .await
+}
+
+async fn read_until_closed(
+    reader: impl AsyncRead,
+    limit: usize,
+    pipe: Arc<Pipe>,
+    events: Arc<dyn EventSink>,
+) {
+    tokio::select! {
+        biased;
+        outcome = read_messages(reader, limit, &*events) => {
+            let cause = outcome.err().map(|error| format!(": {error}")).unwrap_or_default();
+            let error = Error::connection(format!("the server has closed the connection{cause}"));
+            events.emit(TransportEvent::Closed(error));
+        }
+        () = pipe.closing.raised() => {}
+    }
+    pipe.finished.raise();
 }
 
 impl ClientBuilder {
@@ -86,16 +134,11 @@ impl ClientBuilder {
         reader: impl AsyncRead + Send + 'static,
         writer: impl AsyncWrite + Send + 'static,
     ) -> Result<Client, Error> {
-        let (inbox, pipe) = (Inbox::new(&self), Pipe::writing_to(writer));
-        let (filled, link) = (inbox.clone(), pipe.clone());
-        tokio::spawn(async move {
-            let cause =
-                race(read_into(&filled, reader), filled.ended.raised()).await.and_then(Result::err);
-            let cause = cause.map(|error| format!(": {error}")).unwrap_or_default();
-            filled.fail(Error::connection(format!("the server has closed the connection{cause}")));
-            link.finished.raise();
-        });
-        Client::open(self, inbox, pipe).await
+        let (pipe, limit) = (Pipe::writing_to(writer), self.config.max_message_size);
+        Client::open(self.config, pipe.clone(), |events| {
+            tokio::spawn(read_until_closed(reader, limit, pipe, events));
+        })
+        .await
     }
 
     /// Runs a server in this process, and connects to it through memory.

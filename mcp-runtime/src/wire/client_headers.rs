@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::Method;
 use super::header_names::{METHOD, NAME, REVISION, unwrapped};
-use crate::Revision;
 use crate::json::Object;
+use crate::model::Revision;
 use crate::schema::HeaderParam;
 
 /// The headers of a GET or DELETE, which carries no message.

@@ -3,8 +3,10 @@
 use serde_json::{Value, json};
 
 use super::downgrade;
+use crate::error::Error;
 use crate::json::{self, Object};
-use crate::{Answer, Content, Error, Message, Revision, Role, Sampled, Sampling, schema};
+use crate::model::{Answer, Content, Message, Revision, Role, Sampled, Sampling};
+use crate::schema;
 
 /// Where the user is to give an answer.
 #[derive(Clone, Debug, PartialEq)]

@@ -5,35 +5,29 @@ use http::header::{LOCATION, WWW_AUTHENTICATE};
 use reqwest::Response;
 use serde_json::Value;
 
-use super::endpoint::unauthorized;
-use crate::client::LinkError;
+use crate::client::transport::TransportError;
+use crate::error::{Error, ErrorKind};
+use crate::json;
 use crate::transport::web;
-use crate::{Error, json};
 
 /// More than any JSON-RPC error needs, and less than many an error page.
 const MAX_BODY_SIZE: usize = 256 * 1024;
 
-pub(super) struct Refusal {
+pub(super) struct ErrorResponse {
     status: StatusCode,
-    challenge: String,
+    challenge: Option<String>,
     location: Option<String>,
     body: String,
 }
 
-impl Refusal {
+impl ErrorResponse {
     pub async fn read(response: Response) -> Self {
         let (status, headers) = (response.status(), response.headers());
-        let challenges = headers.get_all(WWW_AUTHENTICATE).into_iter();
-        let challenges: Vec<_> = challenges.filter_map(|value| value.to_str().ok()).collect();
-        let challenge = challenges.join(", ");
+        let challenge = challenge_of(&response);
         let location = headers.get(LOCATION).and_then(|to| to.to_str().ok()).map(str::to_owned);
         // The status says enough if the body is cut or too large.
         let body = web::read_body(response, MAX_BODY_SIZE).await.ok().flatten().unwrap_or_default();
         Self { status, challenge, location, body: String::from_utf8_lossy(&body).into_owned() }
-    }
-
-    fn is_challenge(&self) -> bool {
-        matches!(self.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
     }
 
     /// Whether the same request may succeed later, so that this says nothing about the revision.
@@ -42,10 +36,22 @@ impl Refusal {
             || matches!(self.status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
     }
 
-    /// The `error` member of the body, if that is JSON-RPC's and is all there is to the refusal.
+    /// The `error` member of the body, if that is JSON-RPC's and is all there is to the answer.
     pub fn protocol_error(&self) -> Option<Value> {
-        json_rpc_error(&self.body).filter(|_| !self.is_challenge())
+        json_rpc_error(&self.body).filter(|_| self.challenge.is_none())
     }
+}
+
+/// The `WWW-Authenticate` headers of a 401 or 403, which are empty if it has none.
+pub(super) fn challenge_of(response: &Response) -> Option<String> {
+    matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN).then(|| {
+        let challenges = response.headers().get_all(WWW_AUTHENTICATE).into_iter();
+        challenges.filter_map(|value| value.to_str().ok()).collect::<Vec<_>>().join(", ")
+    })
+}
+
+pub(super) fn unauthorized(message: impl std::fmt::Display) -> Error {
+    Error::local(ErrorKind::Unauthorized, message)
 }
 
 /// Many web frameworks have an `error` member of their own, so the form is checked.
@@ -54,22 +60,25 @@ fn json_rpc_error(body: &str) -> Option<Value> {
     body.get_mut("error").map(Value::take).filter(|error| error["code"].is_i64())
 }
 
-impl From<Refusal> for LinkError {
-    fn from(refusal: Refusal) -> Self {
-        let (error, may_pass) = (json_rpc_error(&refusal.body), refusal.may_pass());
+impl From<ErrorResponse> for TransportError {
+    fn from(response: ErrorResponse) -> Self {
+        let (error, may_pass) = (json_rpc_error(&response.body), response.may_pass());
         let reason = error.as_ref().and_then(|error| error["message"].as_str());
-        let mut message = format!("the server answered {}", refusal.status);
-        for detail in [reason.unwrap_or(refusal.body.trim()), &refusal.challenge] {
+        let mut message = format!("the server answered {}", response.status);
+        for detail in [
+            reason.unwrap_or(response.body.trim()),
+            response.challenge.as_deref().unwrap_or_default(),
+        ] {
             if !detail.is_empty() {
                 message = format!("{message}: {}", json::excerpt(detail));
             }
         }
-        if refusal.is_challenge() {
-            Self::Challenged { challenge: refusal.challenge, error: unauthorized(message) }
-        } else if let Some(to) = refusal.location.filter(|_| refusal.status.is_redirection()) {
+        if response.challenge.is_some() {
+            Self::Unauthorized(unauthorized(message))
+        } else if let Some(to) = response.location.filter(|_| response.status.is_redirection()) {
             let to = json::excerpt(&to);
             Self::Failed(Error::connection(format!("{message}; connect to {to} if you trust it")))
-        } else if refusal.status.is_client_error() && !may_pass {
+        } else if response.status.is_client_error() && !may_pass {
             Self::Rejected(Error::connection(message))
         } else {
             Self::Failed(Error::connection(message))

@@ -1,0 +1,52 @@
+//! Puts a server's input requests (forms, sampling, roots) to the program's callbacks.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::config::ClientConfig;
+use super::tracker::{IdlePause, RequestTracker};
+use crate::error::{Error, ErrorKind, describe};
+use crate::json::{self, Object};
+use crate::model::Revision;
+use crate::wire::client::{InputRequest, InputRequests};
+
+/// Answers one after another, and gives the `inputResponses`.
+pub(super) async fn answer_all(
+    config: &ClientConfig,
+    revision: Revision,
+    tracker: &Arc<RequestTracker>,
+    requests: InputRequests,
+) -> Result<Object, Error> {
+    let (_pause, mut responses) = (IdlePause::new(tracker.clone()), Object::new());
+    for (key, request) in requests {
+        responses.insert(key, answer(config, revision, request).await?);
+    }
+    Ok(responses)
+}
+
+pub(super) async fn answer(
+    config: &ClientConfig,
+    revision: Revision,
+    InputRequest { method, params }: InputRequest,
+) -> Result<Value, Error> {
+    let answerer = config.answerers.get(method.as_str()).cloned().ok_or_else(|| {
+        let message = format!(
+            "the server asks for {:?}, which this client has no callback for",
+            json::excerpt(&method)
+        );
+        Error::local(ErrorKind::Unsupported, message)
+    })?;
+    // In a task of its own, a panic fails only this input request.
+    let mut task = tokio::task::JoinSet::new();
+    task.spawn(async move { answerer(params, revision).await });
+    let problem = match task.join_next().await {
+        Some(Ok(Ok(answer))) => return Ok(answer),
+        Some(Ok(Err(error))) => match Error::chosen_in(error.as_ref()) {
+            Some(chosen) => return Err(chosen.clone()),
+            None => describe(error.as_ref()),
+        },
+        _ => "its callback panicked".into(),
+    };
+    Err(Error::local(ErrorKind::Internal, format!("`{method}` was not answered: {problem}")))
+}

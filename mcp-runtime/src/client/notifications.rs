@@ -1,0 +1,133 @@
+//! Hands what the server reports to the program's callbacks, and counts what is dropped.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::runtime::Handle;
+
+use super::callbacks::CallbackQueue;
+use super::config::ClientConfig;
+use super::feedback::{Change, Log};
+use super::tracker::RequestTracker;
+use crate::call::{DropLog, DropReason};
+use crate::wire::{self, notifications};
+
+pub(super) struct NotificationRouter {
+    config: Arc<ClientConfig>,
+    /// For the callbacks that belong to no one request.
+    shared: CallbackQueue,
+    pub drops: Arc<DropLog>,
+}
+
+impl NotificationRouter {
+    pub fn new(config: Arc<ClientConfig>, runtime: Handle) -> Self {
+        Self { config, shared: CallbackQueue::new(runtime), drops: Arc::default() }
+    }
+
+    /// `candidates` are the requests that the log may be about.
+    pub fn log(
+        &self,
+        params: &Value,
+        size: usize,
+        mut candidates: Vec<Arc<RequestTracker>>,
+    ) -> Result<(), DropReason> {
+        let mut log = Log::read(params).ok_or(DropReason::BadParams)?;
+        let is_named = |tracker: &Arc<RequestTracker>| tracker.subject.as_deref() == log.logger();
+        if candidates.iter().any(is_named) {
+            candidates.retain(is_named);
+        }
+        let is_tapped = tap(&candidates, notifications::LOG, params);
+        let on_log = self.config.on_log.clone();
+        let [tracker] = candidates.as_slice() else {
+            let on_log = on_log.ok_or(DropReason::Unhandled)?;
+            return self.run_shared(&candidates, size, move || on_log(log));
+        };
+        if on_log.is_none() && tracker.listeners.on_log.is_none() {
+            return if is_tapped { Ok(()) } else { Err(DropReason::Unhandled) };
+        }
+        log.operation = Some(tracker.id);
+        let owner = tracker.clone();
+        tracker.callbacks.run(size, move || {
+            if let Some(callback) = on_log {
+                callback(log.clone());
+            }
+            if let Some(callback) = &owner.listeners.on_log {
+                callback.lock()(log);
+            }
+        })
+    }
+
+    /// A notification that the client itself has no use for.
+    pub fn custom(
+        &self,
+        method: &str,
+        params: Value,
+        size: usize,
+        candidates: &[Arc<RequestTracker>],
+    ) -> Result<(), DropReason> {
+        let is_tapped = tap(candidates, method, &params);
+        if !self.config.receivers.handle(method) {
+            return if is_tapped { Ok(()) } else { Err(DropReason::Unhandled) };
+        }
+        let (config, drops, method) = (self.config.clone(), self.drops.clone(), method.to_owned());
+        self.run_shared(candidates, size, move || {
+            config.receivers.deliver(&method, &params, &drops)
+        })
+    }
+
+    pub fn change(&self, change: wire::Change) {
+        let Some(callback) = self.config.on_change.clone() else { return };
+        let method = change.method();
+        let size = if let wire::Change::Resource(uri) = &change { uri.len() + 1 } else { 1 };
+        if let Err(reason) = self.shared.run(size, move || callback(Change::of(change))) {
+            self.drops.inbound(method, reason);
+        }
+    }
+
+    pub fn stderr(&self, line: String) {
+        match self.config.on_stderr.clone() {
+            Some(callback) => {
+                // Lines that are too far ahead of the callback are lost, rather than block the child.
+                let _ = self.shared.run(line.len() + 1, move || callback(line));
+            }
+            None => tracing::debug!(target: "mcp::stderr", "{line:?}"),
+        }
+    }
+
+    /// Waits for the callbacks that have been queued about a request.
+    pub async fn settle(&self, tracker: &RequestTracker) {
+        tracker.callbacks.settle().await;
+        if tracker.state.lock().awaits_shared_callbacks {
+            self.settle_shared().await;
+        }
+    }
+
+    /// Gives the shared callbacks only a moment to catch up, since a slow one may be about another
+    /// request, or be waiting for this very one.
+    pub async fn settle_shared(&self) {
+        const MOMENT: Duration = Duration::from_millis(250);
+        let _ = tokio::time::timeout(MOMENT, self.shared.settle()).await;
+    }
+
+    fn run_shared(
+        &self,
+        candidates: &[Arc<RequestTracker>],
+        size: usize,
+        callback: impl FnOnce() + Send + 'static,
+    ) -> Result<(), DropReason> {
+        for tracker in candidates {
+            tracker.state.lock().awaits_shared_callbacks = true;
+        }
+        self.shared.run(size, callback)
+    }
+}
+
+/// Returns whether any of the requests has a tap.
+fn tap(trackers: &[Arc<RequestTracker>], method: &str, params: &Value) -> bool {
+    let mut is_tapped = false;
+    for tracker in trackers {
+        is_tapped |= tracker.tap(method, params);
+    }
+    is_tapped
+}

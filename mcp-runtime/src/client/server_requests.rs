@@ -1,0 +1,121 @@
+//! Answers the requests that a legacy server sends to its client.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio::task::AbortHandle;
+
+use super::config::ClientConfig;
+use super::input_requests;
+use super::known_server::KnownServer;
+use super::pending::PendingRequests;
+use super::sender::{SENDING_TIME, Sender};
+use super::tracker::{IdlePause, RequestTracker};
+use crate::call::DropReason;
+use crate::error::{Error, code};
+use crate::jsonrpc::RequestId;
+use crate::sync::Mutex;
+use crate::wire::client::InputRequest;
+use crate::wire::{self, Method};
+
+/// The most requests that may wait for a callback at once.
+const MOST_OPEN: usize = 256;
+/// The bytes of unsent replies to a server that keeps asking and does not read.
+const ROOM_FOR_REPLIES: usize = 16 << 20;
+/// What a reply counts for beside its text. On HTTP it takes a connection.
+const REPLY_OVERHEAD: usize = 64 << 10;
+
+pub(super) struct ServerRequests {
+    config: Arc<ClientConfig>,
+    server: Arc<KnownServer>,
+    pending: Arc<PendingRequests>,
+    sender: Sender,
+    runtime: Handle,
+    open: Mutex<HashMap<RequestId, AbortHandle>>,
+    room_for_replies: Arc<Semaphore>,
+}
+
+impl ServerRequests {
+    pub fn new(
+        config: Arc<ClientConfig>,
+        server: Arc<KnownServer>,
+        pending: Arc<PendingRequests>,
+        sender: Sender,
+        runtime: Handle,
+    ) -> Self {
+        let room_for_replies = Arc::new(Semaphore::new(ROOM_FOR_REPLIES));
+        Self { config, server, pending, sender, runtime, open: Mutex::default(), room_for_replies }
+    }
+
+    /// `waiting` are the client's own requests that may be held up until this one is answered.
+    pub fn receive(
+        self: &Arc<Self>,
+        id: RequestId,
+        request: InputRequest,
+        waiting: Vec<Arc<RequestTracker>>,
+    ) -> Result<(), DropReason> {
+        let mut open = self.open.lock();
+        let outcome = match request.method.as_str() {
+            "ping" => Ok(json!({})),
+            method if !self.config.answerers.contains_key(method) => Err(Method::unserved(method)),
+            _ if open.len() >= MOST_OPEN || open.contains_key(&id) => Err(Error::coded(
+                code::INVALID_REQUEST,
+                "too many questions are open, or one with this id",
+            )),
+            _ => {
+                let pauses = waiting.into_iter().map(IdlePause::new).collect();
+                let task = self.runtime.spawn(self.clone().answer(id.clone(), request, pauses));
+                open.insert(id, task.abort_handle());
+                return Ok(());
+            }
+        };
+        drop(open);
+        let reply = wire::client::response(&id, self.server.revision(), outcome);
+        let cost = u32::try_from(reply.len() + REPLY_OVERHEAD).unwrap_or(u32::MAX);
+        let room = self.room_for_replies.clone().try_acquire_many_owned(cost);
+        self.sender.reply_soon(reply, room.map_err(|_| DropReason::QueueFull)?);
+        Ok(())
+    }
+
+    pub fn cancel(&self, id: &RequestId) {
+        if let Some(task) = self.open.lock().remove(id) {
+            task.abort();
+        }
+    }
+
+    async fn answer(self: Arc<Self>, id: RequestId, request: InputRequest, pauses: Vec<IdlePause>) {
+        let outcome = tokio::select! {
+            biased;
+            outcome = input_requests::answer(&self.config, self.server.revision(), request) => Some(outcome),
+            () = self.pending.closed.raised() => None,
+        };
+        drop(pauses);
+        // It stays open until it is sent, which bounds the answers that nobody reads.
+        if let Some(outcome) = outcome {
+            self.deliver(&id, outcome.map_err(keep_private)).await;
+        }
+        self.open.lock().remove(&id);
+    }
+
+    async fn deliver(&self, id: &RequestId, outcome: Result<Value, Error>) {
+        let reply = wire::client::response(id, self.server.revision(), outcome);
+        let problem = match tokio::time::timeout(SENDING_TIME, self.sender.reply(reply)).await {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => Error::from(error).to_string(),
+            Err(_) => "the server does not read it".into(),
+        };
+        tracing::warn!("the answer to a question was not delivered: {problem}");
+    }
+}
+
+/// Why a callback failed may be secret, so the server is told only errors that have a protocol code.
+fn keep_private(error: Error) -> Error {
+    if error.code().is_some() {
+        return error;
+    }
+    tracing::warn!("{error}");
+    Error::internal("the client failed to answer")
+}

@@ -1,0 +1,157 @@
+//! What lasts for the whole of a request, however many round trips it takes: its callbacks, its
+//! latest progress and its clocks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::runtime::Handle;
+use tokio::time::Instant;
+
+use super::callbacks::CallbackQueue;
+use super::feedback::{Log, Operation, Progress};
+use crate::call::{DropReason, Flag};
+use crate::error::{Error, ErrorKind};
+use crate::sync::Mutex;
+use crate::wire::{Change, Method};
+
+type Callback<T> = Mutex<Box<dyn FnMut(T) + Send>>;
+/// Sees the method and params of each of a call's notifications, in the order of the wire.
+pub(crate) type Tap = Arc<dyn Fn(&str, &Value) + Send + Sync>;
+
+/// The callbacks of one request.
+#[derive(Default)]
+pub(super) struct Listeners {
+    pub on_progress: Option<Callback<Progress>>,
+    pub on_log: Option<Callback<Log>>,
+    pub tap: Option<Tap>,
+}
+
+pub(super) struct RequestTracker {
+    pub id: u64,
+    pub method: Method,
+    /// The tool, prompt, resource or task. A request that has one is an [`Operation`].
+    pub subject: Option<String>,
+    pub listeners: Listeners,
+    pub callbacks: CallbackQueue,
+    /// Raised when a `subscriptions/listen` has been acknowledged.
+    pub acknowledged: Flag,
+    started: Instant,
+    pub state: Mutex<State>,
+}
+
+pub(super) struct State {
+    /// A notification that may be about this request is queued for the client's own callbacks.
+    pub awaits_shared_callbacks: bool,
+    /// What the server has agreed to tell on a listen stream.
+    pub granted: Vec<Change>,
+    progress: Option<Progress>,
+    last_active: Instant,
+    /// How many [`IdlePause`]s there are.
+    pauses: u32,
+}
+
+impl RequestTracker {
+    pub fn new(
+        id: u64,
+        method: Method,
+        subject: Option<String>,
+        listeners: Listeners,
+        runtime: Handle,
+    ) -> Arc<Self> {
+        let started = Instant::now();
+        let state = Mutex::new(State {
+            awaits_shared_callbacks: false,
+            granted: Vec::new(),
+            progress: None,
+            last_active: started,
+            pauses: 0,
+        });
+        let (callbacks, acknowledged) = (CallbackQueue::new(runtime), Flag::default());
+        Arc::new(Self { id, method, subject, listeners, callbacks, acknowledged, started, state })
+    }
+
+    pub fn operation(&self) -> Option<Operation> {
+        let (name, progress) = (self.subject.clone()?, self.state.lock().progress.clone());
+        let (method, elapsed) = (self.method.name(), self.started.elapsed());
+        Some(Operation { id: self.id, method, name, progress, elapsed })
+    }
+
+    /// Starts the idle clock anew.
+    pub fn note_activity(&self) {
+        self.state.lock().last_active = Instant::now();
+    }
+
+    /// Records progress, and queues it for the request's callback.
+    pub fn advance(self: &Arc<Self>, progress: Progress, size: usize) -> Result<(), DropReason> {
+        let mut state = self.state.lock();
+        (state.progress, state.last_active) = (Some(progress.clone()), Instant::now());
+        drop(state);
+        if self.listeners.on_progress.is_none() {
+            return Ok(());
+        }
+        let tracker = self.clone();
+        self.callbacks.run(size, move || {
+            if let Some(callback) = &tracker.listeners.on_progress {
+                callback.lock()(progress);
+            }
+        })
+    }
+
+    /// Shows a notification to the request's tap. Returns whether it has one.
+    pub fn tap(&self, method: &str, params: &Value) -> bool {
+        let Some(tap) = &self.listeners.tap else { return false };
+        tap(method, params);
+        true
+    }
+
+    /// Runs `work` until one of the two clocks runs out, which drops it.
+    pub async fn within<T>(
+        &self,
+        idle: Duration,
+        overall: Duration,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let silence = async {
+            while let Some(left) = self.idle_time_left(idle) {
+                tokio::time::sleep(left).await;
+            }
+        };
+        let name = self.subject.as_deref().unwrap_or(self.method.name());
+        let problem = tokio::select! {
+            biased;
+            outcome = work => return outcome,
+            () = silence => format!("`{name}` made no progress within its `idle_timeout` of {idle:?}"),
+            () = tokio::time::sleep(overall) => {
+                format!("`{name}` did not finish within its `timeout` of {overall:?}")
+            }
+        };
+        Err(Error::local(ErrorKind::TimedOut, problem))
+    }
+
+    fn idle_time_left(&self, idle: Duration) -> Option<Duration> {
+        let state = self.state.lock();
+        if state.pauses > 0 {
+            return Some(idle.max(Duration::from_millis(1)));
+        }
+        idle.checked_sub(state.last_active.elapsed()).filter(|left| !left.is_zero())
+    }
+}
+
+/// Stops a request's idle clock while the server waits for the client or its user.
+pub(super) struct IdlePause(Arc<RequestTracker>);
+
+impl IdlePause {
+    pub fn new(tracker: Arc<RequestTracker>) -> Self {
+        tracker.state.lock().pauses += 1;
+        Self(tracker)
+    }
+}
+
+impl Drop for IdlePause {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        state.pauses -= 1;
+        state.last_active = Instant::now();
+    }
+}

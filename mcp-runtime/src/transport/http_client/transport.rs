@@ -1,0 +1,352 @@
+//! One POST for each message, and what a legacy session adds to that.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use reqwest::{Request, Response};
+use tokio::time::{sleep, timeout};
+
+use super::authorization::{Authorizer, authorized};
+use super::endpoint::Endpoint;
+use super::error_response::{ErrorResponse, challenge_of};
+use super::events::{self, EVENT_STREAM, End, LAST_EVENT_ID, Position, is_event_stream};
+use super::settings::HttpSettings;
+use crate::call::BoxFuture;
+use crate::client::transport::{
+    BorrowedFuture, Credentials, Digest, EventSink, Outgoing, OutgoingRequest, Sending, Transport,
+    TransportCapabilities, TransportError, TransportEvent,
+};
+use crate::error::Error;
+use crate::json::Object;
+use crate::model::Revision;
+use crate::schema::HeaderParam;
+use crate::sync::Mutex;
+use crate::transport::web;
+use crate::wire::header_names::SESSION;
+use crate::wire::{self, client_headers};
+
+const DEFAULT_RETRY: Duration = Duration::from_secs(1);
+/// Keeps a server that asks for no pause from making the client spin.
+const MIN_RETRY: Duration = Duration::from_millis(20);
+/// How many times in a row a response may fail to be resumed.
+const RESUME_ATTEMPTS: usize = 3;
+/// A server that does not answer the DELETE will let the session expire.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) struct HttpTransport {
+    endpoint: Endpoint,
+    authorizer: Authorizer,
+    max_message_size: usize,
+    /// One that has ended stays until the next handshake, so that every message sent in between
+    /// learns of the end.
+    session: Mutex<Option<Arc<RemoteSession>>>,
+    /// Why the standing stream was last refused, for the token provider at the next attempt.
+    standing_challenge: Mutex<Option<String>>,
+}
+
+/// What the client keeps of a session that a legacy server has opened for it.
+struct RemoteSession {
+    /// A server without state gives none.
+    id: Option<HeaderValue>,
+    /// Where the standing stream stopped.
+    position: Mutex<Position>,
+    /// That of the latest message, which the DELETE must name too.
+    revision: Mutex<Revision>,
+}
+
+impl HttpTransport {
+    pub fn new(url: &str, settings: &HttpSettings, max_message_size: usize) -> Result<Self, Error> {
+        let url = web::web_url("server", url).map_err(Error::setup)?;
+        let headers = settings.checked_headers()?;
+        Ok(Self {
+            authorizer: Authorizer::new(&url, &headers, settings.tokens.clone()),
+            endpoint: Endpoint::new(url, headers)?,
+            max_message_size,
+            session: Mutex::new(None),
+            standing_challenge: Mutex::new(None),
+        })
+    }
+
+    /// Gives the response, whatever its status, and the session in which the message went.
+    async fn post(
+        &self,
+        Outgoing { body, method, revision }: Outgoing<'_>,
+        params: &Object,
+        header_params: &[HeaderParam],
+        credentials: &mut Option<Credentials>,
+    ) -> Result<(Response, Option<Arc<RemoteSession>>), TransportError> {
+        let mut headers = client_headers::for_message(revision, method, params, header_params)
+            .map_err(|error| Error::protocol(format!("{method} cannot be sent: {error}")))?;
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+
+        let is_opening = method == wire::Method::Initialize.name();
+        let mut session = self.session.lock().clone().filter(|_| !is_opening);
+        if let Some(session) = &session {
+            *session.revision.lock() = revision;
+        }
+        let mut request = self.request_in(session.as_deref(), Method::POST, headers);
+        *request.body_mut() = Some(body.into());
+        let response = self.authorizer.send(&self.endpoint, request, credentials).await?;
+        check_session(session.as_deref(), &response)?;
+        if is_opening && response.status().is_success() {
+            session = Some(Arc::new(RemoteSession::opened_by(&response, revision)));
+            self.session.lock().clone_from(&session);
+        }
+        Ok((response, session))
+    }
+
+    async fn post_request(
+        &self,
+        OutgoingRequest { message, id, params, header_params, credentials }: OutgoingRequest<'_>,
+        sink: &dyn EventSink,
+    ) -> Result<(), TransportError> {
+        let (revision, is_probe) =
+            (message.revision, message.method == wire::Method::Discover.name());
+        let (response, session) = self.post(message, params, header_params, credentials).await?;
+        if !response.status().is_success() {
+            let response = ErrorResponse::read(response).await;
+            // A passing failure of the probe must not be taken for the error of a legacy server.
+            let error = response.protocol_error().filter(|_| !(is_probe && response.may_pass()));
+            // A server that refuses a request before reading it cannot know its id, so none is checked.
+            sink.emit(TransportEvent::RequestFailed {
+                id,
+                error: Error::received(error.ok_or(response)?),
+            });
+            Ok(())
+        } else if is_event_stream(&response) {
+            Err(self.read_stream(id, response, session.as_deref(), revision, sink).await.into())
+        } else {
+            Err(self.read_json(id, response, sink).await.into())
+        }
+    }
+
+    fn request_in(
+        &self,
+        session: Option<&RemoteSession>,
+        method: Method,
+        mut headers: HeaderMap,
+    ) -> Request {
+        headers.extend(session.and_then(|session| session.id.clone()).map(|id| (SESSION, id)));
+        self.endpoint.request(method, headers)
+    }
+
+    /// Gives the error that holds if the body was not the request's response.
+    async fn read_json(&self, id: u64, response: Response, sink: &dyn EventSink) -> Error {
+        let status = response.status();
+        match web::read_body(response, self.max_message_size).await {
+            Ok(Some(body)) => {
+                sink.emit(TransportEvent::Message { bytes: &body, stream_of: Some(id) });
+                Error::protocol(format!("the server answered {status} without a JSON-RPC response"))
+            }
+            Ok(None) => self.too_large(),
+            Err(error) => self.endpoint.failure(error),
+        }
+    }
+
+    /// Gives the error that holds if the stream did not bring the request's response.
+    ///
+    /// The request may have run by now, so no failure here is one that has it sent again.
+    async fn read_stream(
+        &self,
+        id: u64,
+        mut response: Response,
+        session: Option<&RemoteSession>,
+        revision: Revision,
+        sink: &dyn EventSink,
+    ) -> Error {
+        let mut position = Position::default();
+        loop {
+            let error = match self.read_events(response, Some(id), &mut position, sink).await {
+                End::Closed => Error::connection("the server ended the stream without a response"),
+                End::Cut(error) => self.endpoint.failure(error),
+                End::EventTooLarge => self.too_large(),
+            };
+            if !revision.has_sessions() || position.last_event_id().is_none() {
+                return error;
+            }
+            response = match self.resume(session, revision, &position).await {
+                Ok(response) => response,
+                Err(cause) => {
+                    return Error::connection(format!("{error}; resuming failed: {cause}"));
+                }
+            };
+        }
+    }
+
+    async fn resume(
+        &self,
+        session: Option<&RemoteSession>,
+        revision: Revision,
+        position: &Position,
+    ) -> Result<Response, Error> {
+        let (mut attempts, mut challenge) = (0, None);
+        loop {
+            attempts += 1;
+            sleep(position.retry.unwrap_or(DEFAULT_RETRY).max(MIN_RETRY)).await;
+            let credentials = self.authorizer.credentials(challenge.take()).await?;
+            match self.open_stream(session, revision, &credentials, position, &mut challenge).await
+            {
+                Ok(Some(response)) => return Ok(response),
+                Ok(None) => return Err(Error::connection("the server offers no stream")),
+                Err(error) if attempts == RESUME_ATTEMPTS => return Err(error.into()),
+                Err(TransportError::Unauthorized(_) | TransportError::Failed(_)) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// `None` if the server has no stream to give. The caller tries again by itself, so a
+    /// `challenge` is only noted for that.
+    async fn open_stream(
+        &self,
+        session: Option<&RemoteSession>,
+        revision: Revision,
+        credentials: &Credentials,
+        position: &Position,
+        challenge: &mut Option<String>,
+    ) -> Result<Option<Response>, TransportError> {
+        let mut headers = client_headers::for_revision(revision);
+        headers.insert(ACCEPT, HeaderValue::from_static(EVENT_STREAM));
+        headers.extend(position.last_event_id().map(|id| (LAST_EVENT_ID, id)));
+        let request = authorized(self.request_in(session, Method::GET, headers), credentials)?;
+        let response = self.endpoint.send(request).await?;
+        check_session(session, &response)?;
+        *challenge = challenge_of(&response);
+        match response.status() {
+            status if status.is_success() => Ok(Some(response).filter(is_event_stream)),
+            StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_FOUND => Ok(None),
+            StatusCode::BAD_REQUEST if position.last_event_id().is_none() => Ok(None),
+            _ => Err(ErrorResponse::read(response).await.into()),
+        }
+    }
+
+    async fn open_standing<'a>(
+        &'a self,
+        revision: Revision,
+        sink: &'a dyn EventSink,
+    ) -> Result<Option<BorrowedFuture<'a, ()>>, TransportError> {
+        let mut challenge = self.standing_challenge.lock().take();
+        let credentials = self.authorizer.credentials(challenge.take()).await?;
+        let Some(session) = self.session.lock().clone() else { return Ok(None) };
+        // It is taken, so that an id which the server refuses is not offered for ever.
+        let mut position = std::mem::take(&mut *session.position.lock());
+        if let Some(retry) = position.retry {
+            sleep(retry).await;
+        }
+        let opened = self
+            .open_stream(Some(&session), revision, &credentials, &position, &mut challenge)
+            .await;
+        *self.standing_challenge.lock() = challenge;
+        let Some(response) = opened? else { return Ok(None) };
+        Ok(Some(Box::pin(async move {
+            if let End::EventTooLarge = self.read_events(response, None, &mut position, sink).await
+            {
+                tracing::warn!("{}", self.too_large());
+            }
+            *session.position.lock() = position;
+        })))
+    }
+
+    async fn read_events(
+        &self,
+        response: Response,
+        id: Option<u64>,
+        position: &mut Position,
+        sink: &dyn EventSink,
+    ) -> End {
+        let deliver = |bytes: &[u8]| sink.emit(TransportEvent::Message { bytes, stream_of: id });
+        events::read(response, self.max_message_size, position, deliver).await
+    }
+
+    async fn end_session(&self) -> Result<(), TransportError> {
+        let session = self.session.lock().take();
+        let Some(session) = session.filter(|session| session.id.is_some()) else { return Ok(()) };
+        let headers = client_headers::for_revision(*session.revision.lock());
+        let credentials = self.authorizer.credentials(None).await?;
+        let request = self.request_in(Some(&session), Method::DELETE, headers);
+        check_session(
+            Some(&session),
+            &self.endpoint.send(authorized(request, &credentials)?).await?,
+        )
+    }
+
+    fn too_large(&self) -> Error {
+        let limit = self.max_message_size;
+        Error::protocol(format!("a message is larger than {limit} bytes; see `max_message_size`"))
+    }
+}
+
+/// A server answers 404 to a request in a session that it no longer has.
+fn check_session(
+    session: Option<&RemoteSession>,
+    response: &Response,
+) -> Result<(), TransportError> {
+    let has_id = session.is_some_and(|session| session.id.is_some());
+    if has_id && response.status() == StatusCode::NOT_FOUND {
+        return Err(TransportError::SessionEnded);
+    }
+    Ok(())
+}
+
+impl RemoteSession {
+    fn opened_by(response: &Response, revision: Revision) -> Self {
+        let mut id = response.headers().get(SESSION).cloned();
+        if let Some(id) = &mut id {
+            id.set_sensitive(true);
+        }
+        Self { id, position: Mutex::default(), revision: Mutex::new(revision) }
+    }
+}
+
+impl Transport for HttpTransport {
+    fn capabilities(&self) -> TransportCapabilities {
+        TransportCapabilities {
+            has_response_streams: true,
+            signals_disconnect: true,
+            keeps_order: false,
+            always_answers: true,
+            has_headers: true,
+        }
+    }
+
+    fn send<'a>(&'a self, message: Outgoing<'a>) -> Sending<'a> {
+        Box::pin(async move {
+            let (response, _) = self.post(message, &Object::new(), &[], &mut None).await?;
+            if !response.status().is_success() {
+                return Err(ErrorResponse::read(response).await.into());
+            }
+            Ok(())
+        })
+    }
+
+    fn request<'a>(&'a self, request: OutgoingRequest<'a>, sink: &'a dyn EventSink) -> Sending<'a> {
+        Box::pin(self.post_request(request, sink))
+    }
+
+    fn close(self: Arc<Self>) -> BoxFuture<()> {
+        Box::pin(async move {
+            if let Ok(Err(error)) = timeout(CLOSE_TIMEOUT, self.end_session()).await {
+                tracing::debug!("the session was not deleted: {}", Error::from(error));
+            }
+        })
+    }
+
+    fn address(&self) -> Option<Digest> {
+        Some(self.endpoint.digest())
+    }
+
+    fn credentials(&self) -> BorrowedFuture<'_, Result<Credentials, Error>> {
+        Box::pin(self.authorizer.credentials(None))
+    }
+
+    fn open_standing_stream<'a>(
+        &'a self,
+        revision: Revision,
+        sink: &'a dyn EventSink,
+    ) -> Sending<'a, Option<BorrowedFuture<'a, ()>>> {
+        Box::pin(self.open_standing(revision, sink))
+    }
+}

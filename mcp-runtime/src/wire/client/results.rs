@@ -1,0 +1,142 @@
+//! The results that a server sends.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::error::Error;
+use crate::json::{self, Object};
+use crate::model::{
+    CacheHint, Content, Kind, Message, PromptOutput, ResourceContents, Role, ToolOutput,
+};
+use crate::wire::{List, Method, key};
+
+/// A result, by its `resultType`.
+pub(crate) enum ServerResult {
+    /// An object. That of a tool call may name a task in place of the tool's output.
+    Complete(Value),
+    /// The server wants the request again, with responses to these and with this state.
+    InputRequired { requests: InputRequests, state: Option<String> },
+}
+
+impl ServerResult {
+    pub fn read(mut result: Value, method: Method) -> Result<Self, Error> {
+        if !result.is_object() {
+            return Err(Error::protocol("the server's result is no object"));
+        }
+        let may_be_task = cfg!(feature = "tasks") && method == Method::Invoke(Kind::Tool);
+        match &result["resultType"] {
+            Value::Null => Ok(Self::Complete(result)),
+            kind if kind == "complete" || (kind == "task" && may_be_task) => {
+                Ok(Self::Complete(result))
+            }
+            kind if kind == "input_required" => {
+                let state = take_text(&mut result, "requestState");
+                let requests = result["inputRequests"].take();
+                if state.is_none() && !requests.is_object() {
+                    return Err(Error::protocol("the server wants input, but does not say which"));
+                }
+                Ok(Self::InputRequired { requests: read_input_requests(requests), state })
+            }
+            other => Err(Error::protocol(format!(
+                "the result has the unknown type {}",
+                json::excerpt(&other.to_string())
+            ))),
+        }
+    }
+}
+
+/// A server's request for a form, a sample or the roots.
+pub(crate) struct InputRequest {
+    pub method: String,
+    pub params: Value,
+}
+
+/// Each with the key under which its response goes.
+pub(crate) type InputRequests = Vec<(String, InputRequest)>;
+
+pub(super) fn read_input_requests(requests: Value) -> InputRequests {
+    let read = |(key, mut request): (String, Value)| {
+        let method = take_text(&mut request, "method").unwrap_or_default();
+        let params = request.get_mut("params").map(Value::take).unwrap_or_default();
+        (key, InputRequest { method, params })
+    };
+    json::object(requests).into_iter().map(read).collect()
+}
+
+pub(crate) struct ListPage {
+    /// Only those that have a name, or whatever else identifies an item of this list.
+    pub items: Vec<Object>,
+    pub next_cursor: Option<String>,
+}
+
+impl ListPage {
+    pub fn read(mut result: Value, list: List) -> Result<Self, Error> {
+        let identifier = match list {
+            List::Tools | List::Prompts => "name",
+            List::Resources => "uri",
+            List::Templates => "uriTemplate",
+        };
+        let mut items = objects(&mut result, list.member())?;
+        items.retain(|item| item.get(identifier).is_some_and(Value::is_string));
+        Ok(Self { items, next_cursor: take_text(&mut result, "nextCursor") })
+    }
+}
+
+fn take_text(object: &mut Value, member: &str) -> Option<String> {
+    if let Value::String(text) = object.get_mut(member)?.take() { Some(text) } else { None }
+}
+
+/// An absent or negative `ttlMs` means stale at once.
+pub(crate) fn cache_hint(result: &Value) -> CacheHint {
+    let millis = result["ttlMs"].as_f64().unwrap_or(0.0) as u64;
+    CacheHint { ttl: Duration::from_millis(millis), public: result["cacheScope"] == "public" }
+}
+
+/// The objects of a list. An item that is none does not sink the rest.
+fn objects(result: &mut Value, member: &str) -> Result<Vec<Object>, Error> {
+    let Value::Array(items) = result[member].take() else {
+        return Err(Error::protocol(format!("the server's result has no list `{member}`")));
+    };
+    Ok(items.into_iter().filter(Value::is_object).map(json::object).collect())
+}
+
+pub(crate) fn read_tool_output(mut result: Value) -> Result<ToolOutput, Error> {
+    let structured = result.get("structuredContent").map(Value::to_string);
+    let blocks = objects(&mut result, "content")
+        .or_else(|error| structured.as_ref().map(|_| Vec::new()).ok_or(error))?;
+    let mut meta = json::object(result["_meta"].take());
+    meta.remove(key::SERVER_INFO);
+    let content = blocks.into_iter().map(Content::from_object).collect();
+    let is_error = result["isError"] == true;
+    let mut unknown = json::object(result);
+    unknown.retain(|name, _| !TOOL_RESULT_MEMBERS.contains(&name.as_str()));
+    Ok(ToolOutput { content, structured, is_error, meta, unknown })
+}
+
+const TOOL_RESULT_MEMBERS: [&str; 5] =
+    ["content", "structuredContent", "isError", "_meta", "resultType"];
+
+pub(crate) fn read_completion(result: &Value) -> Vec<String> {
+    let values = json::items(result["completion"].get("values"));
+    values.iter().filter_map(Value::as_str).map(str::to_owned).collect()
+}
+
+pub(crate) fn read_prompt(mut result: Value) -> Result<PromptOutput, Error> {
+    let messages = objects(&mut result, "messages")?.into_iter().map(|mut message| Message {
+        role: if message.get("role").is_some_and(|role| role == "assistant") {
+            Role::Assistant
+        } else {
+            Role::User
+        },
+        content: Content::from_object(json::object(message.remove("content").into())),
+    });
+    Ok(PromptOutput {
+        messages: messages.collect(),
+        description: result["description"].as_str().map(str::to_owned),
+    })
+}
+
+pub(crate) fn read_contents(mut result: Value) -> Result<Vec<ResourceContents>, Error> {
+    Ok(objects(&mut result, "contents")?.into_iter().map(ResourceContents).collect())
+}
