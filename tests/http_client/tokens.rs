@@ -138,3 +138,29 @@ async fn an_answer_outlives_its_token() {
     assert_eq!(crate::soon(call(&client, "roots")).await, "1");
     assert_eq!(drain(&mut challenges).len(), 1);
 }
+
+#[tokio::test]
+async fn a_call_that_is_dropped_during_a_login_is_not_cancelled_at_the_server() {
+    for era in ERAS {
+        let (site, (record, mut logins)) = (site().await, recorder());
+        let builder = at(era).token_provider(move |request| {
+            let is_login = request.challenge().is_some();
+            if is_login {
+                record(());
+            }
+            async move {
+                if is_login {
+                    std::future::pending::<()>().await;
+                }
+                Ok("user.ada".to_owned())
+            }
+        });
+        let client = site.connect(builder).await;
+        tokio::select! {
+            outcome = client.call("open", ()).into_future() => panic!("it ended: {outcome:?}"),
+            _ = logins.recv() => {}
+        }
+        client.close().await;
+        assert_eq!(site.seen("notifications/cancelled").len(), 0);
+    }
+}

@@ -77,12 +77,12 @@ impl Requester {
             .unwrap_or_default();
         let body = jsonrpc::encode_call(Some(id), method.name(), params);
         let message = Outgoing { body, method: method.name(), revision };
-        let request =
-            OutgoingRequest { message, id, params, header_params: &header_params, credentials };
 
         let mut response = self.pending.insert(id, tracker.clone())?;
-        let mut guard =
-            CancelOnDrop { requester: self, id, notifies: self.notifies_cancel(method) };
+        let notifies = self.notifies_cancel(method);
+        let mut guard = CancelOnDrop { requester: self, id, notifies, credentials };
+        let (header_params, credentials) = (&*header_params, &mut *guard.credentials);
+        let request = OutgoingRequest { message, id, params, header_params, credentials };
         let failure = tokio::select! {
             biased;
             outcome = &mut response => {
@@ -110,11 +110,13 @@ struct CancelOnDrop<'a> {
     requester: &'a Requester,
     id: u64,
     notifies: bool,
+    /// `None` while the transport waits for a token, when the server has nothing to cancel.
+    credentials: &'a mut Option<Credentials>,
 }
 
 impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
-        if self.requester.pending.remove(self.id) && self.notifies {
+        if self.requester.pending.remove(self.id) && self.notifies && self.credentials.is_some() {
             self.requester.sender.cancel_soon(self.id);
         }
     }

@@ -112,7 +112,8 @@ pub(crate) struct OutgoingRequest<'a> {
     pub params: &'a Object,
     /// The arguments that the tool wants repeated in headers.
     pub header_params: &'a [HeaderParam],
-    /// Those to try first, if any. The transport leaves here those that it used in the end.
+    /// Those to try first, if any. The transport leaves here those that the request went with, and
+    /// `None` for as long as it waits for others.
     pub credentials: &'a mut Option<Credentials>,
 }
 

@@ -58,6 +58,7 @@ impl Transport for Pipe {
 
     fn request<'a>(&'a self, request: OutgoingRequest<'a>, _: &'a dyn EventSink) -> Sending<'a> {
         Box::pin(async move {
+            request.credentials.get_or_insert_default();
             // If the server is gone, the reading task fails the request with a better reason.
             let _ = self.send(request.message).await;
             Ok(())

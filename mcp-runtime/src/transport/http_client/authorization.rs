@@ -45,32 +45,32 @@ impl Authorizer {
     }
 
     /// Sends a request, and once more if it is challenged and the provider then has another token.
-    /// `credentials` are those to try first, and are left as the last that were tried.
+    /// `credentials` are those to try first, and are `None` while the provider is being asked.
     pub async fn send(
         &self,
         endpoint: &Endpoint,
         request: Request,
         credentials: &mut Option<Credentials>,
     ) -> Result<Response, TransportError> {
-        let credentials = match credentials {
+        let first = match credentials {
             Some(given) => given,
             None => credentials
                 .insert(self.credentials(None).await.map_err(TransportError::Unauthorized)?),
         };
         // The clone shares the bytes of the body.
         let again = self.tokens.as_ref().and_then(|_| request.try_clone());
-        let response = endpoint.send(authorized(request, credentials)?).await?;
+        let response = endpoint.send(authorized(request, first)?).await?;
         let (Some(again), Some(challenge)) = (again, challenge_of(&response)) else {
             return Ok(response);
         };
+        let first = credentials.take();
         let refused = ErrorResponse::read(response).await;
         let renewed =
             self.credentials(Some(challenge)).await.map_err(TransportError::Unauthorized)?;
-        if renewed == *credentials {
+        if first.as_ref() == Some(&renewed) {
             return Err(refused.into());
         }
-        *credentials = renewed;
-        Ok(endpoint.send(authorized(again, credentials)?).await?)
+        Ok(endpoint.send(authorized(again, credentials.insert(renewed))?).await?)
     }
 }
 
