@@ -63,9 +63,9 @@ export class Cluster {
   }
 
   /** A replica that has not started, and of which nginx knows nothing. */
-  async newReplica(env: Record<string, string> = {}): Promise<Daemon> {
+  async newReplica(env: Record<string, string> = {}, example = "replica"): Promise<Daemon> {
     const port = await freePort();
-    return new Daemon(port, pathIn("EXAMPLES", "replica"), [this.#archive, `127.0.0.1:${port}`], {
+    return new Daemon(port, pathIn("EXAMPLES", example), [this.#archive, `127.0.0.1:${port}`], {
       REDIS_URL: this.redis.location,
       STATE_KEY: this.#stateKey,
       TASK_LEASE_SECONDS: `${LEASE_SECONDS}`,

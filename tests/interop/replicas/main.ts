@@ -5,9 +5,10 @@ import { closeClients } from "./clients.ts";
 import { Cluster } from "./cluster.ts";
 import { outages } from "./outages.ts";
 import { stopAll } from "./processes.ts";
+import { strains } from "./strains.ts";
 import { tasks } from "./tasks.ts";
 
-for (const [title, check] of Object.entries({ ...calls, ...tasks, ...outages })) {
+for (const [title, check] of Object.entries({ ...calls, ...tasks, ...outages, ...strains })) {
   if (!title.includes(process.argv[2] ?? "")) continue;
   let cluster: Cluster | undefined;
   try {

@@ -9,7 +9,7 @@ import { type Cluster, newFolder, PASSWORD, Redis } from "./cluster.ts";
 import { type Daemon, eventually, freePort } from "./processes.ts";
 
 /** The error must say what is wrong, and keep the store's address from the client. */
-async function isUnavailable(cluster: Cluster, request: Promise<unknown>) {
+export async function isUnavailable(cluster: Cluster, request: Promise<unknown>) {
   await assert.rejects(request, (error: Error & { code?: number }) => {
     assert.equal(error.code, -32603);
     assert.match(error.message, /task.*unavailable/i);
@@ -18,7 +18,7 @@ async function isUnavailable(cluster: Cluster, request: Promise<unknown>) {
   });
 }
 
-async function hasLogged(replica: Daemon, text: string) {
+export async function hasLogged(replica: Daemon, text: string) {
   await eventually(`"${text}" in the log`, () => replica.output.includes(text));
   assert(!replica.output.includes(PASSWORD), "the password is in the log");
 }

@@ -2,16 +2,19 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::future::ready;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Backend, Event, Keeping, Pending, Stored, Subscriber, Unavailable};
+use super::contract::{
+    Admission, Backend, Event, Keeping, LeaseGuard, Pending, Stored, Subscriber, Unavailable,
+};
 use crate::sync::{Mutex, RwLock};
 
 pub(super) struct Memory {
     most_bytes: usize,
-    records: Mutex<Records>,
+    records: Arc<Mutex<Records>>,
     subscribers: RwLock<Vec<Subscriber>>,
 }
 
@@ -26,11 +29,28 @@ struct Entry {
     text: String,
     version: u64,
     leased_until: Instant,
+    guards: usize,
+}
+
+/// The store ends with its process, so a held lease needs no renewal.
+struct Held {
+    records: Arc<Mutex<Records>>,
+    id: String,
+    lease: Duration,
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        if let Some(entry) = self.records.lock().by_id.get_mut(&self.id) {
+            entry.guards = entry.guards.saturating_sub(1);
+            entry.leased_until = Instant::now() + self.lease;
+        }
+    }
 }
 
 impl Memory {
     pub fn new(most_bytes: usize) -> Self {
-        Self { most_bytes, records: Mutex::default(), subscribers: RwLock::default() }
+        Self { most_bytes, records: Arc::default(), subscribers: RwLock::default() }
     }
 
     /// Works on the records that have not expired.
@@ -47,22 +67,27 @@ impl Memory {
 }
 
 impl Backend for Memory {
-    fn create<'a>(&'a self, id: &'a str, text: &'a str, keeping: Keeping) -> Pending<'a, bool> {
+    fn create<'a>(
+        &'a self,
+        id: &'a str,
+        text: &'a str,
+        keeping: Keeping,
+    ) -> Pending<'a, Admission> {
         let created = self.with(|records| {
             if records.bytes >= self.most_bytes {
                 let cause = format!("it holds {} bytes, its `max_task_memory`", self.most_bytes);
                 return Err(Unavailable(cause));
             }
-            let has_room = records.by_id.len() < keeping.most_records;
-            if has_room {
-                let now = Instant::now();
-                let entry =
-                    Entry { text: text.into(), version: 0, leased_until: now + keeping.lease };
-                records.by_id.insert(id.into(), entry);
-                records.by_expiry.insert((now + keeping.lifetime, id.into()));
-                records.bytes += text.len();
+            if records.by_id.len() >= keeping.most_records {
+                return Ok(Admission::TooManyRecords);
             }
-            Ok(has_room)
+            let now = Instant::now();
+            let leased_until = now + keeping.lease;
+            let entry = Entry { text: text.into(), version: 0, leased_until, guards: 0 };
+            records.by_id.insert(id.into(), entry);
+            records.by_expiry.insert((now + keeping.lifetime, id.into()));
+            records.bytes += text.len();
+            Ok(Admission::Accepted)
         });
         Box::pin(async { created.await? })
     }
@@ -72,7 +97,7 @@ impl Backend for Memory {
             records.by_id.get(id).map(|entry| Stored {
                 text: entry.text.clone(),
                 version: entry.version,
-                is_leased: Instant::now() < entry.leased_until,
+                is_leased: entry.guards > 0 || Instant::now() < entry.leased_until,
             })
         })
     }
@@ -88,16 +113,17 @@ impl Backend for Memory {
         })
     }
 
-    fn renew<'a>(&'a self, id: &'a str, lease: Duration) -> Pending<'a, ()> {
-        self.with(|records| {
-            if let Some(entry) = records.by_id.get_mut(id) {
-                entry.leased_until = Instant::now() + lease;
-            }
-        })
+    fn hold(&self, id: &str, lease: Duration) -> LeaseGuard {
+        if let Some(entry) = self.records.lock().by_id.get_mut(id) {
+            entry.guards += 1;
+        }
+        Box::new(Held { records: self.records.clone(), id: id.into(), lease })
     }
 
     fn publish(&self, event: Event) {
-        self.subscribers.read().iter().for_each(|subscriber| subscriber(&event));
+        for subscriber in self.subscribers.read().iter() {
+            subscriber(&event);
+        }
     }
 
     fn subscribe(&self, subscriber: Subscriber) {

@@ -43,6 +43,7 @@ impl Tasks {
             Err(refusal) => return channel.refuse(refusal),
         };
         let id = task.task_id.clone();
+        let _lease = self.backend.hold(&id, self.settings.lease);
         let watch = self.watchers.watch(vec![id.clone()], true);
         // If the request has ended, nobody learns the id, and the record is left to expire.
         if exchange.detach(channel, task) {
@@ -54,30 +55,19 @@ impl Tasks {
     /// Returns when the record has ended or is gone. While the store is down the handler goes on,
     /// and its outcome waits.
     async fn follow(&self, id: &str, channel: &TaskChannel, watch: &Watch) {
-        let mut renewal = Instant::now() + self.settings.tick();
-        let mut next_look = renewal;
+        let mut next_look = Instant::now() + self.settings.tick();
         loop {
             let _ = timeout_at(next_look, race(channel.changed.notified(), watch.written())).await;
-            next_look = match self.look(id, channel, &mut renewal).await {
+            next_look = match self.look(id, channel).await {
                 Ok(true) => return,
-                Ok(false) => renewal,
+                Ok(false) => Instant::now() + self.settings.tick(),
                 Err(_) => Instant::now() + self.settings.tick().min(self.settings.poll_interval),
             };
         }
     }
 
     /// Says whether the task is over.
-    async fn look(
-        &self,
-        id: &str,
-        channel: &TaskChannel,
-        renewal: &mut Instant,
-    ) -> Result<bool, Error> {
-        let now = Instant::now();
-        if now >= *renewal {
-            self.backend.renew(id, self.settings.lease).await?;
-            *renewal = now + self.settings.tick();
-        }
+    async fn look(&self, id: &str, channel: &TaskChannel) -> Result<bool, Error> {
         let record =
             self.revise(id, Reader::Keeper, |r| r.follow(&mut channel.notes.lock())).await?;
         Ok(record.is_none_or(|record| record.task.status.is_final()))

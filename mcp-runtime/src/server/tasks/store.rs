@@ -3,7 +3,7 @@
 use super::Tasks;
 use super::record::Record;
 use crate::call::Origin;
-use crate::server::backend::{Event, Keeping, Unavailable};
+use crate::server::backend::{Admission, Event, Keeping, Unavailable};
 use crate::wire::task::timestamp;
 use crate::{Error, json};
 
@@ -40,12 +40,15 @@ impl Tasks {
         let record = Record::new(id, origin.principal(), scopes, &self.settings);
         let super::TaskSettings { most, lifetime, lease, .. } = self.settings;
         let keeping = Keeping { lifetime, lease, most_records: most };
-        if self.backend.create(&record.task.task_id, &record.encode()?, keeping).await? {
-            return Ok(record);
+        match self.backend.create(&record.task.task_id, &record.encode()?, keeping).await? {
+            Admission::Accepted => Ok(record),
+            Admission::TooManyRecords => Err(Error::internal(format!(
+                "the server holds {most} tasks, its `max_tasks`; this one was not started"
+            ))),
+            Admission::OutOfMemory => {
+                Err(Error::internal("the task store is out of memory; this task was not started"))
+            }
         }
-        Err(Error::internal(format!(
-            "the server holds {most} tasks, its `max_tasks`; this one was not started"
-        )))
     }
 
     /// The record, after `change` if the task has not ended. `change` says whether

@@ -13,7 +13,7 @@ use super::store::Reader;
 use super::{TaskSettings, Tasks};
 use crate::call::{Exchange, Origin, Outbox, Responder, Working};
 use crate::server::backend::{
-    self, Backend, Event, Keeping, Pending, Stored, Subscriber, Unavailable,
+    self, Admission, Backend, Event, Keeping, LeaseGuard, Pending, Stored, Subscriber, Unavailable,
 };
 use crate::server::config::Config;
 use crate::wire::task::{Status, Task};
@@ -25,7 +25,7 @@ const LEASE: Duration = Duration::from_secs(30);
 /// One replica's line to a shared store. It can be cut, and it loses every event.
 struct Line {
     store: Arc<dyn Backend>,
-    is_cut: AtomicBool,
+    is_cut: Arc<AtomicBool>,
 }
 
 impl Line {
@@ -38,7 +38,12 @@ impl Line {
 }
 
 impl Backend for Line {
-    fn create<'a>(&'a self, id: &'a str, text: &'a str, keeping: Keeping) -> Pending<'a, bool> {
+    fn create<'a>(
+        &'a self,
+        id: &'a str,
+        text: &'a str,
+        keeping: Keeping,
+    ) -> Pending<'a, Admission> {
         self.pass(|| self.store.create(id, text, keeping))
     }
 
@@ -50,8 +55,18 @@ impl Backend for Line {
         self.pass(|| self.store.replace(id, version, text))
     }
 
-    fn renew<'a>(&'a self, id: &'a str, lease: Duration) -> Pending<'a, ()> {
-        self.pass(|| self.store.renew(id, lease))
+    fn hold(&self, id: &str, lease: Duration) -> LeaseGuard {
+        let (store, is_cut, id) = (self.store.clone(), self.is_cut.clone(), id.to_owned());
+        let mut renewals = tokio::task::JoinSet::<()>::new();
+        renewals.spawn(async move {
+            loop {
+                if !is_cut.load(SeqCst) {
+                    drop(store.hold(&id, lease));
+                }
+                sleep(lease / 3).await;
+            }
+        });
+        Box::new(renewals)
     }
 
     fn publish(&self, _event: Event) {}
@@ -67,7 +82,7 @@ struct Replica {
 fn replicas() -> [Replica; 2] {
     let store = backend::open(&Config::new("shared".into(), "1".into())).unwrap();
     [store.clone(), store].map(|store| {
-        let line = Arc::new(Line { store, is_cut: false.into() });
+        let line = Arc::new(Line { store, is_cut: Arc::default() });
         let settings = TaskSettings { lease: LEASE, ..TaskSettings::default() };
         Replica { tasks: Tasks::new(line.clone(), settings), line }
     })

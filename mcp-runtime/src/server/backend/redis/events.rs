@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
-use crate::Error;
 use crate::call::{share_worker, until};
+use crate::error::Error;
 use crate::model::Kind;
-use crate::server::backend::{Event, Subscriber};
+use crate::server::backend::contract::{Event, Subscriber};
 use crate::sync::{Mutex, RwLock};
 use crate::wire::Change;
 
@@ -63,7 +63,9 @@ impl Events {
 
     /// Tells the subscribers of this process.
     pub fn deliver(&self, event: &Event) {
-        self.subscribers.read().iter().for_each(|subscriber| subscriber(event));
+        for subscriber in self.subscribers.read().iter() {
+            subscriber(event);
+        }
     }
 
     pub fn publish(&self, event: &Event) {
@@ -145,7 +147,9 @@ mod tests {
     async fn relay(from: &Events, to: &[&Events]) {
         let batch = from.next_batch().await;
         for payload in &batch.payloads {
-            to.iter().for_each(|events| events.receive(payload.as_bytes()));
+            for events in to {
+                events.receive(payload.as_bytes());
+            }
         }
         batch.confirm();
     }
