@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use tracing::Instrument;
 
 use super::store::{Reader, TaskStore};
@@ -45,6 +45,7 @@ impl Driver {
             Err(refusal) => return channel.decide(Err(refusal)),
         };
         let id = &task.task_id;
+        let _lease = store.backend.hold(id, store.settings.lease);
         let watch = store.watchers.watch(vec![id.clone()], true);
         let _in_flight = exchange.host().in_flight().add_task(id, exchange.clone());
         // If the request has ended, nobody learns the id, and the record is left to expire.
@@ -61,30 +62,25 @@ impl Driver {
     /// and its outcome waits.
     async fn follow(&self, id: &str, watch: &Watch) {
         let settings = &self.store.settings;
-        let mut renewal = Instant::now() + settings.tick();
-        let mut next_look = renewal;
+        let mut pause = settings.tick();
         loop {
             tokio::select! {
                 biased;
                 () = self.channel.changed.notified() => {}
                 _ = watch.written() => {}
-                () = sleep_until(next_look) => {}
+                () = sleep(pause) => {}
             }
-            next_look = match self.look(id, &mut renewal).await {
+            pause = match self.look(id).await {
                 Ok(true) => return,
-                Ok(false) => renewal,
-                Err(_) => Instant::now() + settings.tick().min(settings.poll_interval),
+                Ok(false) => settings.tick(),
+                Err(_) => settings.tick().min(settings.poll_interval),
             };
         }
     }
 
     /// Says whether the task is over.
-    async fn look(&self, id: &str, renewal: &mut Instant) -> Result<bool, Error> {
-        let (store, now) = (&self.store, Instant::now());
-        if now >= *renewal {
-            store.backend.renew(id, store.settings.lease).await?;
-            *renewal = now + store.settings.tick();
-        }
+    async fn look(&self, id: &str) -> Result<bool, Error> {
+        let store = &self.store;
         let record = store.revise(id, Reader::Driver, |r| r.follow(&mut self.channel.notes.lock()));
         Ok(record.await?.is_none_or(|record| record.task.status.is_final()))
     }

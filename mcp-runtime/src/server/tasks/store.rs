@@ -7,7 +7,7 @@ use super::settings::TaskSettings;
 use super::watch::Watchers;
 use crate::call::input_requests::seal::random;
 use crate::call::{Gauge, Origin};
-use crate::server::backend::{Backend, Event, Keeping, Unavailable};
+use crate::server::backend::{Admission, Backend, Event, Keeping, Unavailable};
 use crate::wire::task::timestamp;
 use crate::{Error, json};
 
@@ -58,12 +58,15 @@ impl TaskStore {
         let record = Record::new(id, origin.principal(), scopes, &self.settings);
         let TaskSettings { most, lifetime, lease, .. } = self.settings;
         let keeping = Keeping { lifetime, lease, most_records: most };
-        if self.backend.create(&record.task.task_id, &record.encode()?, keeping).await? {
-            return Ok(record);
+        match self.backend.create(&record.task.task_id, &record.encode()?, keeping).await? {
+            Admission::Accepted => Ok(record),
+            Admission::TooManyRecords => Err(Error::internal(format!(
+                "the server holds {most} tasks, its `max_tasks`; this one was not started"
+            ))),
+            Admission::OutOfMemory => {
+                Err(Error::internal("the task store is out of memory; this task was not started"))
+            }
         }
-        Err(Error::internal(format!(
-            "the server holds {most} tasks, its `max_tasks`; this one was not started"
-        )))
     }
 
     /// The record, after `change` if the task has not ended. `change` says whether
