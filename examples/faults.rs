@@ -8,15 +8,20 @@
 //! faults --http ADDR       serves on HTTP
 //! faults --client TARGET   calls each tool named on stdin; TARGET is a URL, or a command and its arguments
 //! faults --relay ADDR      joins stdin and stdout to a socket
+//! faults --embedded        serves on stdio until `quit` is called, leaves signals alone, and lives on
+//! faults --connections N   holds that many servers in memory, until stdin ends
 //! ```
 
 use std::io::{Read, Write};
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use mcp::{Client, Context};
+use mcp::{Client, Context, State};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::sync::Notify;
 
 /// Print to standard output, where the protocol runs.
 #[mcp::tool]
@@ -78,6 +83,57 @@ async fn block_runtime(ctx: Context) {
 #[mcp::tool]
 async fn explode() {
     panic!("the password is hunter2");
+}
+
+/// Spawn a task that panics.
+#[mcp::tool]
+async fn explode_in_task() -> bool {
+    tokio::spawn(async { panic!("{}", "noise ".repeat(500)) }).await.is_err()
+}
+
+/// Wait a while inside a shield, then make a file.
+#[mcp::tool]
+async fn commit(ms: u64, file: PathBuf, ctx: Context) -> std::io::Result<()> {
+    ctx.info("started").await;
+    ctx.shield(async move {
+        tokio::time::sleep(Duration::from_millis(ms)).await;
+        std::fs::write(file, "")
+    })
+    .await
+}
+
+/// Makes a file when it is dropped, and takes its time as a database would.
+#[derive(Default)]
+struct Farewell(OnceLock<PathBuf>);
+
+impl Drop for Farewell {
+    fn drop(&mut self) {
+        if let Some(file) = self.0.get() {
+            std::thread::sleep(Duration::from_millis(20));
+            let _ = std::fs::write(file, "");
+        }
+    }
+}
+
+/// Have the server's state make a file when it is dropped. A task may hold the state for ever.
+#[mcp::tool]
+async fn mark_state(file: PathBuf, in_task: bool, farewell: State<Farewell>) {
+    let Farewell(marked) = &*farewell;
+    marked.get_or_init(|| file);
+    if in_task {
+        tokio::spawn(async move {
+            let _held = farewell;
+            std::future::pending::<()>().await;
+        });
+    }
+}
+
+/// Make the program drop its server, and make a file when this call is dropped in turn.
+#[mcp::tool]
+async fn quit(file: PathBuf, wanted: State<Arc<Notify>>) {
+    let _farewell = Farewell(file.into());
+    wanted.notify_one();
+    std::future::pending::<()>().await;
 }
 
 /// Log at two levels.
@@ -146,6 +202,32 @@ async fn run_client(target: &str, arguments: &[String]) -> mcp::Result<()> {
     Ok(())
 }
 
+#[tokio::main]
+async fn run_embedded() -> mcp::Result<()> {
+    let wanted = Arc::new(Notify::new());
+    let server = mcp::Server::new("faults", "1.0.0").tools(mcp::tools![quit, echo]);
+    tokio::select! {
+        biased;
+        outcome = server.state(wanted.clone()).without_signals().serve_stdio() => outcome?,
+        () = wanted.notified() => {}
+    }
+    std::future::pending().await
+}
+
+#[tokio::main]
+async fn hold_connections(count: usize) -> mcp::Result<()> {
+    let mut clients = Vec::new();
+    for _ in 0..count {
+        let server = mcp::Server::new("faults", "1.0.0").tools(mcp::tools![echo]);
+        let client = Client::builder().connect_server(server).await?;
+        client.call("echo", json!({"text": ""})).await?;
+        clients.push(client);
+    }
+    println!("connected");
+    tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await?;
+    Ok(())
+}
+
 /// Joins the standard streams to a socket, so that whoever listens there plays a child process.
 fn relay(address: &str) -> std::io::Result<()> {
     let mut socket = std::net::TcpStream::connect(address)?;
@@ -170,10 +252,14 @@ fn main() -> mcp::Result<ExitCode> {
         }
         [flag, target, arguments @ ..] if flag == "--client" => run_client(target, arguments)?,
         [flag, address] if flag == "--relay" => relay(address)?,
+        [flag] if flag == "--embedded" => run_embedded()?,
+        [flag, count] if flag == "--connections" => hold_connections(count.parse()?)?,
         _ => {
             let server = mcp::Server::new("faults", "1.0.0")
                 .tools(mcp::tools![print_noise, read_input, run_child, compute, nap])
                 .tools(mcp::tools![block, block_runtime, explode, complain, echo, count, flood])
+                .tools(mcp::tools![explode_in_task, commit, mark_state])
+                .state(Farewell::default())
                 .drain_period(Duration::from_secs(2));
             return Ok(server.run_cli());
         }

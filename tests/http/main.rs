@@ -16,5 +16,6 @@ mod messages;
 mod sessions;
 mod shutdown;
 mod silent_redis;
+mod stalled_client;
 mod stateless;
 mod streams;

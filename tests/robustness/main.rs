@@ -12,4 +12,5 @@ mod http;
 mod messages;
 mod mock;
 mod process;
+mod shutdown;
 mod stdio;

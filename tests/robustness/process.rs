@@ -1,7 +1,7 @@
 //! The `faults` example as a process that is capped, measured and never left behind.
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
@@ -31,9 +31,19 @@ pub struct Process {
 
 impl Process {
     pub fn start(arguments: &[&str]) -> Self {
+        Self::start_with_signals("--default-signal=INT,HUP", arguments)
+    }
+
+    /// `signals` is an option of `env`, because the tests may themselves have inherited ignored ones.
+    pub fn start_with_signals(signals: &str, arguments: &[&str]) -> Self {
         // A cap on address space would count what the allocator only reserves for each thread.
         let mut child = Command::new("sh")
-            .args(["-c", &format!(r#"ulimit -d {CAP_KIB} && exec "$0" "$@""#), &FAULTS])
+            .args([
+                "-c",
+                &format!(r#"ulimit -d {CAP_KIB} && exec env "$0" "$@""#),
+                signals,
+                &FAULTS,
+            ])
             .args(arguments)
             .env_remove("RUST_LOG")
             .env("RUST_BACKTRACE", "0")
@@ -71,15 +81,32 @@ impl Process {
     }
 
     pub fn terminate(&self) {
+        self.signal("TERM");
+    }
+
+    pub fn signal(&self, name: &str) {
         let id = self.child.lock().unwrap().id().to_string();
-        assert!(Command::new("sh").args(["-c", r#"kill "$0""#, &id]).status().unwrap().success());
+        let kill = Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, &id]).status();
+        assert!(kill.unwrap().success());
+    }
+
+    pub fn threads_named(&self, name: &str) -> usize {
+        let id = self.child.lock().unwrap().id();
+        let threads = std::fs::read_dir(format!("/proc/{id}/task")).unwrap().flatten();
+        let names = threads.flat_map(|thread| std::fs::read_to_string(thread.path().join("comm")));
+        names.filter(|found| found.trim() == name).count()
+    }
+
+    #[track_caller]
+    pub fn exit(&self) -> ExitStatus {
+        let status = || self.child.lock().unwrap().try_wait().unwrap();
+        wait_until(|| status().is_some());
+        status().unwrap()
     }
 
     #[track_caller]
     pub fn assert_exits_cleanly(&self) {
-        let status = || self.child.lock().unwrap().try_wait().unwrap();
-        wait_until(|| status().is_some());
-        assert_eq!(status().unwrap().code(), Some(0));
+        assert_eq!(self.exit().code(), Some(0));
     }
 
     #[track_caller]

@@ -7,8 +7,11 @@ use serde_json::json;
 use crate::messages::{self, call, cancellation, good_call, long_nap, parse, request};
 use crate::process::{Process, assert_mentions, wait_until, workers, write_until_stalled};
 
-fn start() -> Process {
-    let mut server = Process::start(&[]);
+pub fn start() -> Process {
+    greet(Process::start(&[]))
+}
+
+pub fn greet(mut server: Process) -> Process {
     server.write_line(messages::INITIALIZE);
     assert_mentions(&server.read_line(), &["protocolVersion"]);
     server.write_line(messages::INITIALIZED);
@@ -16,7 +19,7 @@ fn start() -> Process {
 }
 
 #[track_caller]
-fn response(server: &mut Process) -> String {
+pub fn response(server: &mut Process) -> String {
     loop {
         let line = server.read_line();
         if !line.contains(r#""method":"#) {
@@ -26,7 +29,7 @@ fn response(server: &mut Process) -> String {
 }
 
 #[track_caller]
-fn assert_answers(server: &mut Process) {
+pub fn assert_answers(server: &mut Process) {
     server.write_line(good_call());
     assert_mentions(&response(server), &["still here"]);
 }
@@ -171,6 +174,24 @@ fn stderr_that_nobody_reads_stops_nothing() {
     server.assert_stayed_small();
     server.input = None;
     server.assert_exits_cleanly();
+}
+
+#[test]
+fn tasks_that_panic_into_a_stderr_that_nobody_reads_stop_nothing() {
+    let mut server = start();
+    for id in 0..1000 {
+        server.write_line(call(id, "explode_in_task", "{}"));
+        assert_mentions(&response(&mut server), &["true"]);
+    }
+    server.terminate();
+    server.assert_exits_cleanly();
+}
+
+#[test]
+fn connections_in_memory_share_one_watchdog_thread() {
+    let mut program = Process::start(&["--connections", "100"]);
+    assert_eq!(program.read_line(), "connected");
+    assert_eq!(program.threads_named("mcp-watchdog"), 1);
 }
 
 #[test]

@@ -101,3 +101,33 @@ async fn client_that_never_reads_cannot_keep_the_server_alive() {
     let serving = server.serve_io(std::io::Cursor::new(input), output);
     assert!(tokio::time::timeout(Duration::from_secs(80), serving).await.is_ok());
 }
+
+fn three_lists() -> String {
+    let mut builder = Peer::over(tokio::io::empty(), tokio::io::sink(), ERAS[1]);
+    (0..3).map(|_| format!("{}\n", builder.build("tools/list", json!({})))).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn end_of_input_is_noticed_while_the_output_is_full() {
+    let (output, _never_read) = tokio::io::duplex(8);
+    let server = crate::fixtures::server(mcp::tools![nap]).max_queued_output(1);
+    let (serving, start) =
+        (server.serve_io(std::io::Cursor::new(three_lists()), output), Instant::now());
+    tokio::time::timeout(Duration::from_secs(80), serving).await.unwrap().unwrap();
+    assert_eq!(start.elapsed().as_secs(), 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn slow_client_whose_input_has_ended_gets_every_response() {
+    use tokio::io::{AsyncBufReadExt, BufReader};
+    let (output, read) = tokio::io::duplex(8);
+    let server = crate::fixtures::server(mcp::tools![nap]).max_queued_output(1);
+    tokio::spawn(server.serve_io(std::io::Cursor::new(three_lists()), output));
+    let mut lines = BufReader::new(read).lines();
+    for _ in 0..3 {
+        tokio::time::sleep(Duration::from_secs(8)).await;
+        let reply: Value =
+            serde_json::from_str(&lines.next_line().await.unwrap().unwrap()).unwrap();
+        assert!(reply["result"]["tools"].is_array(), "{reply}");
+    }
+}

@@ -11,9 +11,10 @@ use tokio::signal::ctrl_c;
 use super::grammar::{self, Mode};
 use super::screen::Screen;
 use super::session::{self, INTERRUPTED, Target};
-use crate::call::race;
+use crate::error::Error;
+use crate::server::Server;
 use crate::transport::run::run_program;
-use crate::{Error, Server};
+use crate::transport::signals::Signals;
 
 impl Server {
     /// Does what the command line says, in a runtime of its own, as the whole of `main`.
@@ -74,7 +75,7 @@ impl Server {
 
     async fn serve_as(self, mode: Mode, screen: Screen) -> Result<ExitCode, Error> {
         match mode {
-            Mode::Stdio => self.serve_stdio().await.map(|()| ExitCode::SUCCESS),
+            Mode::Stdio => self.serve_stdio_as_program().await,
             Mode::Http(address) => self.serve_until_interrupted(&address, &screen).await,
             Mode::Client(invocation) => {
                 Ok(session::run(Target::Own(Box::new(self)), invocation, screen).await)
@@ -91,7 +92,7 @@ impl Server {
         let listener = TcpListener::bind(address).await.map_err(failed)?;
         let url =
             format!("http://{}{}", listener.local_addr().map_err(failed)?, self.served_path());
-        let handle = self.handle();
+        let (signals, handle) = (Signals::of(&self), self.handle());
         let mut serving = pin!(self.serve_http_on(listener));
 
         // Polled last, so the line appears only once the set-up is sound and signals are caught.
@@ -99,12 +100,17 @@ impl Server {
             let _ = writeln!(std::io::stdout(), "Listening on {url}");
             std::future::pending::<()>().await;
         };
-        if let Some(outcome) = race(serving.as_mut(), race(ctrl_c(), announce)).await {
-            return outcome.map(|()| ExitCode::SUCCESS);
+        tokio::select! {
+            biased;
+            outcome = serving.as_mut() => return outcome.map(|()| ExitCode::SUCCESS),
+            _ = ctrl_c(), if signals == Signals::Caught => handle.shutdown(),
+            () = announce => {}
         }
-        handle.shutdown();
-        let drained = race(serving, session::second_interrupt(screen)).await;
-        drained.map_or(Ok(INTERRUPTED.into()), |outcome| outcome.map(|()| ExitCode::SUCCESS))
+        tokio::select! {
+            biased;
+            outcome = serving => outcome.map(|()| ExitCode::SUCCESS),
+            () = session::second_interrupt(screen) => Ok(INTERRUPTED.into()),
+        }
     }
 }
 

@@ -43,7 +43,6 @@ pub(crate) fn print_warnings() {
         // Hosts keep stderr in a file. Any other crate can turn on the feature that colours it.
         .with_ansi(false)
         .with_writer(|| Stderr)
-        .with_ansi(false)
         .with_filter(asked.with_default(level));
     let forwarder = TracingLayer::new().with_filter(filter_fn(|callsite| {
         FORWARDED.read().iter().any(|targets| {
@@ -56,8 +55,10 @@ pub(crate) fn print_warnings() {
     )
     .is_ok()
     {
-        queue_panics_of_handlers();
-        complaint.iter().for_each(|error| tracing::warn!("ignored RUST_LOG: {error}"));
+        queue_panics();
+        if let Some(error) = complaint {
+            tracing::warn!("ignored RUST_LOG: {error}");
+        }
     }
 }
 
@@ -74,18 +75,31 @@ pub(super) fn enable_forwarding(targets: &Targets) {
     }
 }
 
-/// The usual hook writes to stderr itself, which would hang the call if nobody reads that.
-fn queue_panics_of_handlers() {
+/// The usual hook writes to stderr itself. If nobody reads that, each panic in a handler or a task
+/// would cost the runtime a thread, until none was left to notice even a signal.
+fn queue_panics() {
     let usual = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        if !is_inside_handler() || cfg!(panic = "abort") {
+        let culprit = match tokio::task::try_id() {
+            _ if is_inside_handler() => Some("a handler"),
+            Some(_) => Some("a task"),
+            None => None,
+        };
+        let Some(culprit) = culprit.filter(|_| cfg!(panic = "unwind")) else {
+            // This panic may end the process, and the queue may hold its cause.
+            flush_stderr();
             return usual(panic);
-        }
+        };
         let trace =
             Some(Backtrace::capture()).filter(|trace| trace.status() == BacktraceStatus::Captured);
         let trace = trace.map(|trace| trace.to_string()).unwrap_or_default();
-        let _ = Stderr.write(format!("a handler {panic}\n{trace}").as_bytes());
+        queue_for_stderr(&format!("{culprit} {panic}\n{trace}"));
     }));
+}
+
+/// Prints without waiting for anybody to read.
+pub(crate) fn queue_for_stderr(text: &str) {
+    let _ = Stderr.write(text.as_bytes());
 }
 
 /// Hands lines to a thread of their own, so that a stderr which nobody reads stops no request.

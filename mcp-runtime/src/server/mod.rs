@@ -8,6 +8,7 @@ mod config;
 mod connection;
 mod diagnostics;
 mod dispatch;
+mod executor;
 mod handle;
 mod invoke;
 mod listing;
@@ -29,7 +30,7 @@ pub use builder::Server;
 #[cfg(feature = "http")]
 pub(crate) use config::FOR_EVER;
 pub(crate) use connection::{Connection, Execution};
-pub(crate) use diagnostics::{flush_stderr, print_warnings};
+pub(crate) use diagnostics::{flush_stderr, print_warnings, queue_for_stderr};
 pub use handle::ServerHandle;
 pub(crate) use running::RunningServer;
 pub(crate) use watchdog::Watchdog;

@@ -1,14 +1,14 @@
 //! A server that has started, and its orderly end.
 
-use std::future::poll_fn;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::runtime::Handle;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::config::Config;
+use super::executor::Executor;
 use super::handle::Hub;
-use super::{Execution, Server, Watchdog};
+use super::{Execution, Server};
 use crate::Error;
 use crate::call::{Environment, Flag, Serial, spawn_on};
 use crate::wire::Identity;
@@ -24,7 +24,7 @@ pub(crate) struct RunningServer {
     pub closing: Flag,
     /// The callbacks for custom notifications.
     pub(super) callbacks: Serial,
-    nudger: OnceLock<Option<Arc<Watchdog>>>,
+    executor: Executor,
 }
 
 impl RunningServer {
@@ -53,37 +53,23 @@ impl RunningServer {
         let mut env = Environment::new(state.shared.clone(), config.limits.clone(), identity);
         env.forwarded.clone_from(&config.forwarded);
         env.server = Some(state.clone());
-        let (closing, callbacks, nudger) = Default::default();
+        let (closing, callbacks) = Default::default();
         Ok(Arc::new(Self {
             #[cfg(feature = "tasks")]
             tasks: super::tasks::Tasks::new(backend, config.tasks),
             state,
             env: Arc::new(env),
             config,
+            executor: Executor::new(runtime.clone()),
             runtime,
             closing,
             callbacks,
-            nudger,
         }))
     }
 
     /// Runs a job on the runtime.
-    ///
-    /// A tokio worker that computes for long may be the only one that was watching timers and
-    /// sockets. Spawning an empty task from outside wakes another to take that over.
-    pub fn spawn(&self, mut execution: Execution) {
-        let nudger = self.nudger.get_or_init(|| {
-            let runtime = Some(self.runtime.clone())
-                .filter(|r| r.runtime_flavor() == RuntimeFlavor::MultiThread)?;
-            Watchdog::start(move || drop(spawn_on(&runtime, async {}))).ok().map(Arc::new)
-        });
-        let nudger = nudger.clone();
-        self.runtime.spawn(poll_fn(move |cx| {
-            nudger.iter().for_each(|nudger| nudger.begin());
-            let polled = execution.as_mut().poll(cx);
-            nudger.iter().for_each(|nudger| nudger.end());
-            polled
-        }));
+    pub fn spawn(&self, execution: Execution) {
+        self.executor.spawn(execution);
     }
 
     /// Takes no more requests, and gives those that are running their time.

@@ -4,14 +4,19 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
 
 use super::lines::Lines;
-use crate::call::{Flag, Outbox, race};
-use crate::server::{Connection, RunningServer};
+use crate::call::{Flag, Outbox};
+use crate::error::Error;
+use crate::server::{Connection, RunningServer, Server};
 use crate::sync::Mutex;
-use crate::{Error, Server};
+
+/// How far the input is read while the output is full, to see whether it has ended.
+const MOST_READ_AHEAD: usize = 1 << 20;
 
 /// One client on a byte stream, from its first message to the last byte of output.
 pub(super) struct Stream {
@@ -37,6 +42,11 @@ impl Stream {
 
     pub fn lines(&self) -> Lines {
         Lines::new(self.connection.running.config.limits.message_size)
+    }
+
+    /// How long a client whose input has ended may take to read what is queued for it.
+    pub fn reading_time(&self) -> Duration {
+        self.connection.running.config.limits.drain_period.max(Duration::from_secs(1))
     }
 
     pub fn end_input(&self, outcome: io::Result<()>) {
@@ -67,11 +77,15 @@ impl Stream {
     /// Waits for a reason to stop, then drains the requests and the output.
     pub async fn until_drained(&self, signal: impl Future) -> Result<(), Error> {
         let running = &self.connection.running;
-        race(self.input_ended.raised(), race(signal, running.state.shutdown.raised())).await;
+        tokio::select! {
+            biased;
+            () = self.input_ended.raised() => {}
+            _ = signal => {}
+            () = running.state.shutdown.raised() => {}
+        }
         running.drain().await;
         self.outbox.close();
-        let patience = running.config.limits.drain_period.max(std::time::Duration::from_secs(1));
-        if tokio::time::timeout(patience, self.output_ended.raised()).await.is_err() {
+        if timeout(self.reading_time(), self.output_ended.raised()).await.is_err() {
             tracing::warn!("gave up on output that the client does not read");
         }
         self.failure.lock().take().map_or(Ok(()), |error| Err(Error::connection(error)))
@@ -84,13 +98,42 @@ impl Stream {
             lines.filled(count);
             while let Some(line) = lines.next() {
                 self.connection.receive_line(line, &self.outbox, &mut executions);
-                executions.drain(..).for_each(|execution| self.connection.running.spawn(execution));
-                self.outbox.room().await;
+                for execution in executions.drain(..) {
+                    self.connection.running.spawn(execution);
+                }
+                if !self.outbox.has_room()
+                    && !wait_for_room(&self.outbox, &mut reader, &mut lines, self.reading_time())
+                        .await?
+                {
+                    return Ok(());
+                }
                 tokio::task::coop::consume_budget().await;
             }
         }
         Ok(())
     }
+}
+
+/// Holds the client back until the outbox has room. Returns `false` if the client has ended its
+/// input and then made no room within `reading_time`, so that it is taken to be gone.
+pub(super) async fn wait_for_room(
+    outbox: &Outbox,
+    reader: &mut (impl AsyncRead + Unpin),
+    lines: &mut Lines,
+    reading_time: Duration,
+) -> io::Result<bool> {
+    while !lines.has_ended() {
+        if lines.backlog() >= MOST_READ_AHEAD {
+            outbox.room().await;
+            return Ok(true);
+        }
+        tokio::select! {
+            biased;
+            () = outbox.room() => return Ok(true),
+            count = reader.read(lines.spare()) => lines.filled(count?),
+        }
+    }
+    Ok(timeout(reading_time, outbox.room()).await.is_ok())
 }
 
 /// Writes what an outbox is given until it is closed.
@@ -126,14 +169,17 @@ impl Stream {
     pub async fn serve(self, reader: impl AsyncRead, writer: impl AsyncWrite) -> Result<(), Error> {
         let reading = async {
             self.end_input(self.read_from(reader).await);
-            std::future::pending::<()>().await;
+            std::future::pending().await
         };
         let writing = async {
             self.end_output(write_out(&self.outbox, writer).await);
-            std::future::pending::<()>().await;
+            std::future::pending().await
         };
-        race(self.until_drained(std::future::pending::<()>()), race(reading, writing))
-            .await
-            .unwrap_or(Ok(()))
+        tokio::select! {
+            biased;
+            outcome = self.until_drained(std::future::pending::<()>()) => outcome,
+            never = reading => never,
+            never = writing => never,
+        }
     }
 }

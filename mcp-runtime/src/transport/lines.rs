@@ -55,7 +55,7 @@ impl Lines {
         }
     }
 
-    /// Where the next read should go. Call it only when `next` has returned `None`.
+    /// Where the next read should go. It is always of the same size.
     pub fn spare(&mut self) -> &mut [u8] {
         if self.start > 0 {
             self.buffer.copy_within(self.start..self.end, 0);
@@ -76,6 +76,11 @@ impl Lines {
     pub fn filled(&mut self, count: usize) {
         self.end += count;
         self.has_ended = count == 0;
+    }
+
+    /// How many bytes were read that `next` has not yet passed.
+    pub fn backlog(&self) -> usize {
+        self.end - self.start
     }
 
     pub fn has_ended(&self) -> bool {

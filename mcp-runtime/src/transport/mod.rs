@@ -2,6 +2,7 @@
 
 #[cfg(feature = "client")]
 mod child;
+mod handover;
 #[cfg(feature = "http")]
 pub(crate) mod http;
 #[cfg(feature = "http-client")]
@@ -12,6 +13,8 @@ mod lines;
 mod pipe;
 mod platform;
 pub(crate) mod run;
+pub(crate) mod signals;
+mod source;
 mod stdio;
 #[cfg(any(feature = "auth", feature = "http-client"))]
 mod web;

@@ -4,7 +4,17 @@ use std::fs::File;
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub(crate) use system::terminated;
+pub(super) use system::{catch, is_ignored};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Signal {
+    /// SIGTERM, or Ctrl-Break on Windows.
+    Terminate,
+    /// SIGINT, or Ctrl-C on Windows.
+    Interrupt,
+    /// SIGHUP, or the closing of the console on Windows.
+    HangUp,
+}
 
 /// Returns private copies of stdin and stdout, which child processes do not inherit, and points
 /// the process's own at the null device and at stderr.
@@ -25,12 +35,32 @@ mod system {
     use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
     use std::os::unix::net::UnixStream;
 
-    use tokio::signal::unix::{SignalKind, signal};
+    use super::Signal;
 
-    /// Resolves at SIGTERM, from the time of this call.
-    pub fn terminated() -> io::Result<impl Future + Send> {
-        let mut signals = signal(SignalKind::terminate())?;
-        Ok(async move { signals.recv().await })
+    fn number(signal: Signal) -> i32 {
+        match signal {
+            Signal::Terminate => libc::SIGTERM,
+            Signal::Interrupt => libc::SIGINT,
+            Signal::HangUp => libc::SIGHUP,
+        }
+    }
+
+    /// Resolves when the signal arrives, from the time of this call.
+    pub(in crate::transport) fn catch(
+        signal: Signal,
+    ) -> io::Result<impl Future<Output = ()> + Send> {
+        let mut arrivals = tokio::signal::unix::signal(number(signal).into())?;
+        Ok(async move {
+            arrivals.recv().await;
+        })
+    }
+
+    /// Only Linux tells this without unsafe code. Elsewhere no signal counts as ignored.
+    pub(in crate::transport) fn is_ignored(signal: Signal) -> bool {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+        mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok())
+            .is_some_and(|mask| mask & (1 << (number(signal) - 1)) != 0)
     }
 
     pub fn take_standard_streams() -> io::Result<(File, File)> {
@@ -63,13 +93,35 @@ mod system {
     use std::io;
     use std::os::windows::io::{AsHandle, IntoRawHandle, OwnedHandle, RawHandle};
 
+    use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close};
+
+    use super::Signal;
+    use crate::call::BoxFuture;
+
     const STD_INPUT_HANDLE: u32 = -10_i32 as u32;
     const STD_OUTPUT_HANDLE: u32 = -11_i32 as u32;
 
-    /// Resolves at Ctrl-Break, which is the nearest that Windows has to SIGTERM.
-    pub fn terminated() -> io::Result<impl Future + Send> {
-        let mut signals = tokio::signal::windows::ctrl_break()?;
-        Ok(async move { signals.recv().await })
+    /// Resolves when the signal arrives, from the time of this call.
+    pub(in crate::transport) fn catch(signal: Signal) -> io::Result<BoxFuture<()>> {
+        Ok(match signal {
+            Signal::Terminate => {
+                let mut arrivals = ctrl_break()?;
+                Box::pin(async move { arrivals.recv().await.unwrap_or_default() })
+            }
+            Signal::Interrupt => {
+                let mut arrivals = ctrl_c()?;
+                Box::pin(async move { arrivals.recv().await.unwrap_or_default() })
+            }
+            Signal::HangUp => {
+                let mut arrivals = ctrl_close()?;
+                Box::pin(async move { arrivals.recv().await.unwrap_or_default() })
+            }
+        })
+    }
+
+    /// Windows itself withholds a Ctrl-C that is ignored.
+    pub(in crate::transport) fn is_ignored(_: Signal) -> bool {
+        false
     }
 
     pub fn take_standard_streams() -> io::Result<(File, File)> {

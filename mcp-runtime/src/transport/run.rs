@@ -1,9 +1,19 @@
 //! Serves as the whole of a program.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
-use crate::Server;
-use crate::server::{flush_stderr, print_warnings};
+use super::platform::Signal;
+use super::signals::Signals;
+use crate::error::Error;
+use crate::server::{Server, flush_stderr, print_warnings, queue_for_stderr};
+
+/// The exit code that shells give a program which SIGINT has ended.
+const INTERRUPTED: u8 = 130;
+/// Far above the bound on blocked tools, so that they cannot starve `tokio::fs` or name look-ups.
+const MOST_BLOCKING_THREADS: usize = 16_384;
+/// How long the runtime may take to drop its tasks. Only one that is stuck uses this up.
+const CLEAN_UP_TIME: Duration = Duration::from_millis(500);
 
 impl Server {
     /// Serves on stdio in a runtime of its own, as the whole of `main`. It never reads the command line.
@@ -11,37 +21,67 @@ impl Server {
     /// Unless the program has its own `tracing` subscriber, warnings go to stderr, and `RUST_LOG`
     /// widens that. It returns after the drain period even if a tool is stuck. The rest is as for
     /// [`serve_stdio`](Self::serve_stdio), which is the one to use inside `#[tokio::main]`.
+    ///
+    /// SIGINT and SIGHUP start a shutdown as SIGTERM does, and a second SIGINT quits at once.
     #[must_use = "return this from `main`, so that a failure to start is seen"]
     pub fn run(self) -> ExitCode {
-        run_program(async { self.serve_stdio().await.map(|()| ExitCode::SUCCESS) })
+        run_program(self.serve_stdio_as_program())
+    }
+
+    /// Serves on stdio, and also answers the signals that would end the process in mid-work.
+    pub(crate) async fn serve_stdio_as_program(self) -> Result<ExitCode, Error> {
+        let (signals, handle) = (Signals::of(&self), self.handle());
+        let (interrupt, hang_up) =
+            (signals.next(Signal::Interrupt)?, signals.next(Signal::HangUp)?);
+        let interrupted_twice = async {
+            interrupt.await;
+            let second = signals.next(Signal::Interrupt)?;
+            handle.shutdown();
+            second.await;
+            Ok(INTERRUPTED.into())
+        };
+        let hung_up = async {
+            hang_up.await;
+            handle.shutdown();
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            outcome = self.serve_stdio() => outcome.map(|()| ExitCode::SUCCESS),
+            outcome = interrupted_twice => outcome,
+            never = hung_up => never,
+        }
     }
 }
 
-pub(crate) fn run_program(
-    program: impl Future<Output = Result<ExitCode, crate::Error>>,
-) -> ExitCode {
+pub(crate) fn run_program(program: impl Future<Output = Result<ExitCode, Error>>) -> ExitCode {
     print_warnings();
-    let outcome = in_own_runtime(program);
-    flush_stderr();
-    outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error}");
+    let code = in_own_runtime(program).unwrap_or_else(|error| {
+        queue_for_stderr(&format!("error: {error}\n"));
         ExitCode::FAILURE
-    })
+    });
+    flush_stderr();
+    code
 }
 
 fn in_own_runtime(
-    program: impl Future<Output = Result<ExitCode, crate::Error>>,
-) -> crate::Result<ExitCode> {
+    program: impl Future<Output = Result<ExitCode, Error>>,
+) -> anyhow::Result<ExitCode> {
     if tokio::runtime::Handle::try_current().is_ok() {
-        crate::bail!(
+        anyhow::bail!(
             "`run` and `run_cli` make their own runtime; inside `#[tokio::main]`, await `serve_stdio()` or `serve_cli()` instead"
         );
     }
     // Spare workers keep timers running on a small machine while async handlers compute.
     let workers = std::thread::available_parallelism().map_or(4, |cores| cores.get().max(4));
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(workers)
+        .max_blocking_threads(MOST_BLOCKING_THREADS)
+        .enable_all()
+        .build()?;
     let outcome = runtime.block_on(program);
-    runtime.shutdown_background();
+    // Tasks may hold the last reference to a `State`, whose `Drop` must run before the process ends.
+    let is_interrupted = outcome.as_ref().is_ok_and(|code| *code == INTERRUPTED.into());
+    runtime.shutdown_timeout(if is_interrupted { Duration::ZERO } else { CLEAN_UP_TIME });
     Ok(outcome?)
 }

@@ -4,40 +4,52 @@
 //! that reads a request also gives its handler the first poll and writes the response. Before it
 //! does either, it sets the input down. If it stays away, because the handler computes or the client
 //! does not read, the watchdog starts another thread, which picks the input up and carries on.
+//!
+//! A thread that blocks on a stream cannot be stopped. So while one does, it holds no part of the
+//! server, whose state is dropped when serving ends.
 
 use std::fs::File;
 use std::future::poll_fn;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Waker};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::io::Stream;
+use tokio::runtime::Handle;
+
+use super::handover::Handover;
+use super::io::{Stream, wait_for_room};
 use super::lines::Lines;
-use super::platform;
-use crate::server::{Execution, RunningServer, Watchdog};
+use super::platform::{self, Signal};
+use super::signals::Signals;
+use super::source::Source;
+use crate::call::Outbox;
+use crate::error::Error;
+use crate::server::{Execution, RunningServer, Server, Watchdog};
 use crate::sync::Mutex;
-use crate::{Error, Server};
 
 /// With this many threads stuck in first polls, further handlers start on the runtime instead.
 const MOST_READERS: usize = 64;
+/// How long other threads get to let go of a server that has drained. Only a stuck one needs it all.
+const LETTING_GO_TIME: Duration = Duration::from_millis(250);
 
+/// What the threads share.
 struct Stdio {
-    stream: Stream,
-    /// The reader takes the input back from here, unless the watchdog was first.
-    set_down: Mutex<Option<Box<Input>>>,
+    stream: Weak<Stream>,
+    outbox: Arc<Outbox>,
+    runtime: Handle,
+    reading_time: Duration,
+    handover: Handover<Box<Input>>,
     output: Mutex<Output>,
     readers: AtomicUsize,
     watchdog: OnceLock<Watchdog>,
 }
 
 struct Input {
-    file: File,
+    source: Source,
     lines: Lines,
-    /// How often the watchdog has given it to a new thread.
-    handovers: u64,
 }
 
 struct Output {
@@ -45,153 +57,206 @@ struct Output {
     batch: Vec<u8>,
 }
 
+/// Dropping it cancels the requests and lets the threads end.
+struct Serving(Arc<Stdio>);
+
 impl Server {
     /// Serves one client on stdin and stdout, in the caller's runtime.
     ///
     /// From here on the process's own stdin is the null device and its stdout is stderr, so that
     /// neither `print!` nor a child process can corrupt the protocol. It returns after the end of
-    /// input or SIGTERM, once the running requests have had their drain period.
+    /// input or SIGTERM, once the running requests have had their drain period. Dropping the future
+    /// cancels them, and no further request is read.
+    ///
+    /// SIGTERM stays caught afterwards, unless the server is [`without_signals`](Self::without_signals).
     ///
     /// # Errors
     /// If the set-up is wrong, the standard streams were taken before, or they fail.
     pub async fn serve_stdio(self) -> Result<(), Error> {
-        let stream = Stream::new(RunningServer::start(self)?);
-        let terminated = platform::terminated().map_err(Error::connection)?;
-        let stdio = Stdio::start(stream)
+        let signals = Signals::of(&self);
+        let running = RunningServer::start(self)?;
+        let stream = Arc::new(Stream::new(running.clone()));
+        let terminated = signals.next(Signal::Terminate)?;
+        let serving = Serving::start(&stream)
             .map_err(|error| Error::connection(format!("cannot serve on stdio: {error}")))?;
-        stdio.stream.until_drained(terminated).await
+        let outcome = stream.until_drained(terminated).await;
+        drop(serving);
+        let deadline = Instant::now() + LETTING_GO_TIME;
+        drop_last(stream, deadline).await;
+        drop_last(running, deadline).await;
+        outcome
     }
 }
 
-impl Stdio {
-    fn start(stream: Stream) -> io::Result<Arc<Self>> {
+/// Waits to be the last owner. On another thread, the value's `Drop` would race the process's exit.
+async fn drop_last<T>(mut value: Arc<T>, deadline: Instant) {
+    while let Err(shared) = Arc::try_unwrap(value)
+        && Instant::now() < deadline
+    {
+        value = shared;
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+}
+
+impl Serving {
+    fn start(stream: &Arc<Stream>) -> io::Result<Self> {
         if io::stdin().is_terminal() {
             let hint = "Serving MCP on stdin and stdout, for a host to talk to. Ctrl-C quits.";
             let _ = writeln!(io::stderr(), "{hint}");
         }
         let (input, output) = platform::take_standard_streams()?;
-        let input = Box::new(Input { file: input, lines: stream.lines(), handovers: 0 });
-        let output = Mutex::new(Output { file: output, batch: Vec::new() });
-        let (set_down, readers, watchdog) = Default::default();
-        let this = Arc::new(Self { stream, set_down, output, readers, watchdog });
-
-        let watched = Arc::downgrade(&this);
-        let _ = this
-            .watchdog
-            .set(Watchdog::start(move || watched.upgrade().iter().for_each(Self::relieve))?);
-        let writer = this.clone();
+        let stdio = Arc::new(Stdio {
+            stream: Arc::downgrade(stream),
+            outbox: stream.outbox.clone(),
+            runtime: stream.connection.running.runtime.clone(),
+            reading_time: stream.reading_time(),
+            handover: Handover::new(),
+            output: Mutex::new(Output { file: output, batch: Vec::new() }),
+            readers: AtomicUsize::new(0),
+            watchdog: OnceLock::new(),
+        });
+        let (serving, watched, writer) =
+            (Self(stdio.clone()), Arc::downgrade(&stdio), stdio.clone());
+        let _ = stdio.watchdog.set(Watchdog::start(move || {
+            if let Some(stdio) = watched.upgrade() {
+                stdio.replace_reader();
+            }
+        })?);
         thread::Builder::new().name("mcp-writer".into()).spawn(move || writer.write_on())?;
-        this.start_reader(input)?;
-        Ok(this)
+        stdio
+            .start_reader(Box::new(Input { source: Source::new(input), lines: stream.lines() }))?;
+        Ok(serving)
     }
+}
 
+impl Drop for Serving {
+    fn drop(&mut self) {
+        self.0.handover.close();
+        self.0.end_turn();
+        if let Some(stream) = self.0.stream.upgrade() {
+            stream.connection.running.closing.raise();
+            stream.end_output(Ok(()));
+        }
+    }
+}
+
+impl Stdio {
     fn start_reader(self: &Arc<Self>, input: Box<Input>) -> io::Result<()> {
         let this = self.clone();
         self.readers.fetch_add(1, SeqCst);
         let reader = thread::Builder::new().name("mcp-reader".into()).spawn(move || {
-            let _runtime = this.running().runtime.enter();
-            this.read_on(input).into_iter().for_each(|outcome| this.stream.end_input(outcome));
+            let _runtime = this.runtime.enter();
+            if let Some(outcome) = this.read_on(input) {
+                this.end_input(outcome);
+            }
             this.readers.fetch_sub(1, SeqCst);
         });
         reader.map(drop)
     }
 
-    fn relieve(self: &Arc<Self>) {
-        let Some(mut input) = self.set_down.lock().take() else { return };
-        input.handovers += 1;
+    fn replace_reader(self: &Arc<Self>) {
+        let Some(input) = self.handover.take_over() else { return };
         self.end_turn();
         if let Err(error) = self.start_reader(input) {
-            self.stream.end_input(Err(error));
+            self.end_input(Err(error));
         }
     }
 
-    fn running(&self) -> &RunningServer {
-        &self.stream.connection.running
-    }
-
-    /// Reads to the end of input, or returns `None` when another thread has taken over.
+    /// Reads to the end of input. Returns `None` when another thread has taken over, or serving has ended.
     fn read_on(&self, mut input: Box<Input>) -> Option<io::Result<()>> {
-        let (outbox, mut executions) = (&self.stream.outbox, Vec::new());
+        let mut executions = Vec::new();
         loop {
+            let stream = self.stream.upgrade()?;
             self.begin_turn();
             let mut has_room = true;
             while has_room && let Some(line) = input.lines.next() {
-                self.stream.connection.receive_line(line, outbox, &mut executions);
+                stream.connection.receive_line(line, &self.outbox, &mut executions);
+                let running = &stream.connection.running;
                 // A batch starts on the runtime, where one member cannot hold up the next.
                 while executions.len() > 1 {
-                    self.running().spawn(executions.remove(0));
+                    running.spawn(executions.remove(0));
                 }
                 if let Some(execution) = executions.pop() {
-                    input = self.set_down_during(input, || self.begin(execution))?;
+                    input =
+                        self.handover.set_down_during(input, || self.begin(execution, running))?;
                 }
-                has_room = outbox.has_room();
+                has_room = self.outbox.has_room();
             }
-            input = self.set_down_during(input, || {
-                self.output.try_lock().map(|mut output| self.write(&mut output))
+            drop(stream);
+            input = self.handover.set_down_during(input, || {
+                if let Some(mut output) = self.output.try_lock() {
+                    self.write(&mut output);
+                }
             })?;
             self.end_turn();
-            if !has_room {
-                self.running().runtime.block_on(outbox.room());
-            } else if input.lines.has_ended() {
-                return Some(Ok(()));
-            } else {
-                match input.file.read(input.lines.spare()) {
-                    Ok(count) => input.lines.filled(count),
-                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                    Err(error) => return Some(Err(error)),
-                }
+            match self.wait_for_turn(&mut input, has_room) {
+                Ok(true) => {}
+                outcome => return Some(outcome.map(drop)),
             }
         }
+    }
+
+    /// Waits for room, or else for more input. Returns `false` if there is nothing more to wait for.
+    fn wait_for_turn(
+        &self,
+        Input { source, lines }: &mut Input,
+        has_room: bool,
+    ) -> io::Result<bool> {
+        if !has_room {
+            return self.runtime.block_on(wait_for_room(
+                &self.outbox,
+                source,
+                lines,
+                self.reading_time,
+            ));
+        }
+        if lines.has_ended() {
+            return Ok(false);
+        }
+        let count = source.read_blocking(lines.spare())?;
+        lines.filled(count);
+        Ok(true)
     }
 
     /// During a turn, output gathers for one write at its end.
     fn begin_turn(&self) {
-        self.watchdog.get().inspect(|watchdog| watchdog.begin());
-        self.stream.outbox.cork();
+        if let Some(watchdog) = self.watchdog.get() {
+            watchdog.begin();
+        }
+        self.outbox.cork();
     }
 
     fn end_turn(&self) {
-        self.stream.outbox.uncork();
-        self.watchdog.get().inspect(|watchdog| watchdog.end());
+        self.outbox.uncork();
+        if let Some(watchdog) = self.watchdog.get() {
+            watchdog.end();
+        }
     }
 
-    fn set_down_during<T>(
-        &self,
-        input: Box<Input>,
-        work: impl FnOnce() -> T,
-    ) -> Option<Box<Input>> {
-        let handovers = input.handovers;
-        *self.set_down.lock() = Some(input);
-        work();
-        // A thread that was relieved must leave what its successor has set down. It would carry on
-        // from its own place in the loop, and wait for more input with lines still unread.
-        self.set_down.lock().take_if(|input| input.handovers == handovers)
-    }
-
-    fn begin(&self, mut execution: Execution) {
+    fn begin(&self, mut execution: Execution, running: &RunningServer) {
         // The runtime polls a job again as soon as it has it, so no wake-up is lost to this waker.
         let is_done = self.readers.load(SeqCst) < MOST_READERS
             && execution.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready();
         if !is_done {
-            self.running().spawn(execution);
+            running.spawn(execution);
         }
     }
 
     /// Returns whether it wrote a trickle: several messages, yet far less than a pipe holds.
     fn write(&self, Output { file, batch }: &mut Output) -> bool {
-        self.stream.outbox.take(batch);
+        self.outbox.take(batch);
         if let Err(error) = file.write_all(batch) {
-            self.stream.end_output(Err(error));
+            self.end_output(Err(error));
         }
         let is_trickle =
             batch.len() < 32 << 10 && memchr::memchr_iter(b'\n', batch).nth(7).is_some();
-        self.stream.outbox.written(batch);
+        self.outbox.written(batch);
         is_trickle
     }
 
     /// Writes whatever is queued while the reader is not about to.
     fn write_on(&self) {
-        while self.running().runtime.block_on(poll_fn(|cx| self.stream.outbox.poll_filled(cx))) {
+        while self.runtime.block_on(poll_fn(|cx| self.outbox.poll_filled(cx))) {
             let is_trickle = self.write(&mut self.output.lock());
             if is_trickle {
                 // More is surely coming, and letting it gather saves most of the system calls.
@@ -200,6 +265,18 @@ impl Stdio {
         }
         // A reader may still be writing the last batch.
         drop(self.output.lock());
-        self.stream.end_output(Ok(()));
+        self.end_output(Ok(()));
+    }
+
+    fn end_input(&self, outcome: io::Result<()>) {
+        if let Some(stream) = self.stream.upgrade() {
+            stream.end_input(outcome);
+        }
+    }
+
+    fn end_output(&self, outcome: io::Result<()>) {
+        if let Some(stream) = self.stream.upgrade() {
+            stream.end_output(outcome);
+        }
     }
 }

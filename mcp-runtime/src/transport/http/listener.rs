@@ -10,11 +10,13 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream, ToSocketAddrs};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
+use tokio_io_timeout::TimeoutWriter;
 
 use super::endpoint::Endpoint;
-use crate::call::race;
-use crate::transport::platform;
-use crate::{Error, Server};
+use crate::error::Error;
+use crate::server::Server;
+use crate::transport::platform::Signal;
+use crate::transport::signals::Signals;
 
 /// For the answers that are given when the drain period is already over.
 const LEAST_READING_TIME: Duration = Duration::from_secs(2);
@@ -24,7 +26,8 @@ impl Server {
     /// runtime. It speaks HTTP/1.1 without TLS; put a proxy in front for the rest.
     ///
     /// It returns after SIGTERM or [`ServerHandle::shutdown`](crate::ServerHandle::shutdown), once
-    /// the running requests have had their drain period.
+    /// the running requests have had their drain period. SIGTERM stays caught after that, unless the
+    /// server is [`without_signals`](Self::without_signals).
     ///
     /// # Errors
     /// If the set-up is wrong, or the address cannot be bound.
@@ -41,14 +44,16 @@ impl Server {
     /// # Errors
     /// If the set-up is wrong.
     pub async fn serve_http_on(self, listener: TcpListener) -> Result<(), Error> {
+        let signals = Signals::of(&self);
         let endpoint = Endpoint::start(self, true)?;
-        let terminated = platform::terminated().map_err(Error::connection)?;
+        let terminated = signals.next(Signal::Terminate)?;
         let mut connections = JoinSet::new();
-        race(
-            accept_all(listener, &endpoint, &mut connections),
-            race(terminated, endpoint.running.state.shutdown.raised()),
-        )
-        .await;
+        tokio::select! {
+            biased;
+            () = accept_all(listener, &endpoint, &mut connections) => {}
+            () = terminated => {}
+            () = endpoint.running.state.shutdown.raised() => {}
+        }
         let drained_by = Instant::now() + endpoint.running.config.limits.drain_period;
         endpoint.drain().await;
         // All has been answered, but a long answer may still be on its way to a slow client.
@@ -91,17 +96,21 @@ async fn accept_all(
 async fn serve_connection(socket: TcpStream, endpoint: Arc<Endpoint>) {
     // Without this, each small event would wait for the last one's acknowledgement.
     let _ = socket.set_nodelay(true);
+    // A client that does not read would hold its response in memory for ever.
+    let mut socket = TimeoutWriter::new(socket);
+    socket.set_timeout(Some(endpoint.settings.body_timeout));
     let service = service_fn(|request| endpoint.clone().answer(request));
     let mut connection = pin!(
         http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(endpoint.settings.body_timeout)
             .max_buf_size(endpoint.settings.max_header_size.saturating_mul(2).max(128 << 10))
-            .serve_connection(TokioIo::new(socket), service)
+            .serve_connection(TokioIo::new(Box::pin(socket)), service)
     );
-    let outcome = match race(connection.as_mut(), endpoint.running.closing.raised()).await {
-        Some(outcome) => outcome,
-        None => {
+    let outcome = tokio::select! {
+        biased;
+        outcome = connection.as_mut() => outcome,
+        () = endpoint.running.closing.raised() => {
             connection.as_mut().graceful_shutdown();
             connection.await
         }

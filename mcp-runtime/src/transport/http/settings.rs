@@ -107,6 +107,7 @@ impl Server {
     }
 
     /// Sets how long a request's body may take to arrive, and under `serve_http` its headers too.
+    /// There it also closes a connection whose client reads nothing of a response for this long.
     /// The default is 30 s.
     pub fn body_timeout(self, period: Duration) -> Self {
         self.with_http(|http| http.body_timeout = period.min(FOR_EVER))
