@@ -14,6 +14,7 @@ mod state;
 mod connection;
 mod diagnostics;
 mod dispatch;
+mod executor;
 mod extension;
 mod plan;
 mod running;
@@ -42,7 +43,7 @@ pub use handle::ServerHandle;
 pub(crate) use {
     config::FOR_EVER,
     connection::Connection,
-    diagnostics::{flush_stderr, print_warnings},
+    diagnostics::{flush_stderr, print_warnings, queue_for_stderr},
     plan::Execution,
     running::RunningServer,
     watchdog::Watchdog,

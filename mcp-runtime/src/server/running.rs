@@ -1,21 +1,20 @@
 //! A server that has started: its configuration, its work in flight, and its orderly end.
 
 use std::any::Any;
-use std::future::poll_fn;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::runtime::Handle;
 use tokio::time::{Instant, timeout, timeout_at};
 use tracing_subscriber::filter::Targets;
 
 use super::builder::Server;
 use super::config::Config;
 use super::diagnostics::enable_forwarding;
+use super::executor::Executor;
 use super::extension::Extension;
 use super::handle::ServerHandle;
 use super::plan::Execution;
 use super::state::{Owner, SharedState};
-use super::watchdog::Watchdog;
 use crate::call::{
     Context, DropLog, Flag, Host, InFlight, Limits, Secrets, Serial, States, spawn_on,
 };
@@ -43,7 +42,7 @@ pub(crate) struct RunningServer {
     pub(super) extensions: Vec<Box<dyn Extension>>,
     /// The callbacks for custom notifications.
     pub(super) callbacks: Serial,
-    nudger: OnceLock<Option<Arc<Watchdog>>>,
+    executor: Executor,
     _owner: Arc<Owner>,
 }
 
@@ -70,7 +69,7 @@ impl RunningServer {
             in_flight: InFlight::new(config.blocking_calls.clone()),
             closing: Flag::default(),
             callbacks: Serial::default(),
-            nudger: OnceLock::new(),
+            executor: Executor::new(runtime.clone()),
             runtime,
             config,
             state,
@@ -79,22 +78,8 @@ impl RunningServer {
     }
 
     /// Runs a job on the runtime.
-    ///
-    /// A tokio worker that computes for long may be the only one that was watching timers and
-    /// sockets. Spawning an empty task from outside wakes another to take that over.
-    pub fn spawn(&self, mut execution: Execution) {
-        let nudger = self.nudger.get_or_init(|| {
-            let runtime = Some(self.runtime.clone())
-                .filter(|r| r.runtime_flavor() == RuntimeFlavor::MultiThread)?;
-            Watchdog::start(move || drop(spawn_on(&runtime, async {}))).ok().map(Arc::new)
-        });
-        let nudger = nudger.clone();
-        self.runtime.spawn(poll_fn(move |cx| {
-            nudger.iter().for_each(|nudger| nudger.begin());
-            let polled = execution.as_mut().poll(cx);
-            nudger.iter().for_each(|nudger| nudger.end());
-            polled
-        }));
+    pub fn spawn(&self, execution: Execution) {
+        self.executor.spawn(execution);
     }
 
     /// Takes no more requests, and gives those that are running their time.
