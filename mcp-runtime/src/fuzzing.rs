@@ -3,10 +3,11 @@
 
 use serde_json::Value;
 
+use crate::error::Error;
+use crate::handler;
 use crate::jsonrpc::{self, Message};
 use crate::schema::{Input, Policy, list_problems};
 use crate::transport::{Lines, MessageLine};
-use crate::{Error, handler};
 
 /// The lines of a stream that arrives in these reads. `Err` is the start of one over the limit.
 pub fn lines<'a>(

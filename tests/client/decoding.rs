@@ -171,3 +171,21 @@ async fn unknown_members_of_a_tool_result_are_kept_and_known_ones_are_not_repeat
         assert_mentions(&format!("{kept:?}"), &["acme/receipt", "r-17"]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_server_passes_on_unknown_blocks_and_members_where_the_revision_is_open() {
+    let block = json!({"type": "hologram", "depth": 1.5});
+    let result = json!({"content": [block], "acme/receipt": "r-17"});
+    let output = call_answered_with(MODERN, result).await.unwrap();
+    for revision in ERAS {
+        let output = output.clone();
+        let relay = move |_, _| std::future::ready(Ok(output.clone()));
+        let tool = mcp::Tool::new("t", "Relay.", json!({"type": "object"}), relay);
+        let server = mcp::Server::new("relay", "1.0.0").tools([tool]);
+        let client = Client::builder().revision(revision).connect_server(server).await.unwrap();
+        let relayed = client.call("t", ()).await.unwrap();
+        let kind = if revision == MODERN { "hologram" } else { "text" };
+        assert_eq!(relayed.content()[0].kind(), kind);
+        assert!(revision != MODERN || format!("{relayed:?}").contains("r-17"));
+    }
+}

@@ -188,3 +188,11 @@ async fn refused_requests_take_no_place_among_the_sessions() {
     }
     assert_eq!(status_of_list(&endpoint.connect(LEGACY).await).await, 200);
 }
+
+#[tokio::test]
+async fn a_handshake_opens_a_session_even_under_the_newest_revisions_header() {
+    let client = Endpoint::in_process(server()).client(LEGACY);
+    let reply = client.initialize().header(VERSION, MODERN.as_str()).send().await;
+    assert!(reply.status == 200 && reply.header(SESSION).is_some());
+    assert_eq!(reply.finish().await.result()["protocolVersion"], LEGACY.as_str());
+}

@@ -7,7 +7,7 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use crate::fixtures::SECOND;
-use crate::support::{MODERN, Peer};
+use crate::support::{MODERN, Peer, assert_mentions};
 use crate::web::{Endpoint, PATIENCE};
 
 /// Far more than the buffers of two sockets hold.
@@ -52,4 +52,16 @@ async fn a_write_that_makes_no_progress_for_the_body_timeout_closes_the_connecti
 #[tokio::test]
 async fn a_shorter_pause_loses_nothing() {
     assert!(read_after(1, 60).await.unwrap() > SIZE);
+}
+
+#[tokio::test]
+async fn results_that_nobody_has_read_count_as_in_flight() {
+    let server = mcp::Server::new("long", "1.0.0").tools(mcp::tools![long]).max_in_flight(2);
+    let client = Endpoint::in_process(server).connect(MODERN).await;
+    let call = async || client.draft_call("long", json!({})).send().await;
+    let (first, _second) = (call().await, call().await);
+    let refusal = call().await.finish().await;
+    assert_mentions(&refusal.error().to_string(), &["busy", "max_in_flight"]);
+    drop(first);
+    assert!(call().await.text().await.len() > SIZE);
 }

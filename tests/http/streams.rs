@@ -186,3 +186,20 @@ async fn a_caller_that_does_not_read_holds_up_only_its_own_call_and_loses_nothin
         assert!(reply.finish().await.log_lines() == expected);
     }
 }
+
+#[tokio::test]
+async fn every_event_is_named_message() {
+    /// Report and return.
+    #[mcp::tool]
+    async fn report(ctx: mcp::Context) {
+        ctx.report_progress(1, 2).await;
+    }
+    for revision in ERAS {
+        let server = mcp::Server::new("named", "1.0.0").tools(mcp::tools![report]);
+        let client = Endpoint::in_process(server).connect(revision).await;
+        let body = client.draft_call("report", json!({})).send().await.text().await;
+        let events: Vec<_> = body.split_terminator("\n\n").collect();
+        assert_eq!(events.len(), 2, "{body}");
+        assert!(events.iter().all(|event| event.starts_with("event: message\ndata: {")), "{body}");
+    }
+}

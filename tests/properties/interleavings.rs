@@ -1,4 +1,4 @@
-//! Random handlers run side by side and are cancelled at random, and the wire stays in order.
+//! Random handlers run side by side and are stopped at random, and the wire stays in order.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,15 +7,13 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::future::join_all;
-use mcp::{Revision, Server};
+use mcp::{Revision, Server, ServerHandle};
 use serde_json::{Value, json};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::script::{Ending, Mark, Record, Script};
+use crate::script::{CALLS, Ending, Mark, Record, Script, TICK_OF_PROGRAM};
 use crate::support::Peer;
-
-const CALLS: usize = 5;
 
 struct Call {
     name: String,
@@ -52,26 +50,69 @@ struct Run {
 }
 
 impl Run {
-    async fn play(seed: u64, tick: Duration) -> Self {
-        let rng = &mut Rng::with_seed(seed);
+    /// The scripts come first from the seed, as they do in the `scripted` program.
+    fn new(seed: u64, tick: Duration) -> (Self, Rng) {
+        let mut rng = Rng::with_seed(seed);
         let call = |number| Call {
             name: format!("call{number}"),
-            script: Script::any(rng, tick),
+            script: Script::any(&mut rng, tick),
             record: Arc::default(),
             id: Value::Null,
             fence: None,
         };
         let calls = (0..CALLS).map(call).collect();
         let may_cross = Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
-        let is_congested = rng.u8(..3) == 0;
-        let mut run = Self { seed, is_congested, may_cross, calls, wire: Vec::new() };
-        let mut peer = run.connect(*rng.choice(Revision::ALL).unwrap(), tick).await;
+        (Self { seed, is_congested: false, may_cross, calls, wire: Vec::new() }, rng)
+    }
 
+    async fn play(seed: u64, tick: Duration) -> Self {
+        let (mut run, mut rng) = Self::new(seed, tick);
+        run.is_congested = rng.u8(..3) == 0;
+        let (mut peer, handle) = run.connect(*rng.choice(Revision::ALL).unwrap(), tick).await;
+        run.take_turns(&mut peer, &mut rng, tick).await;
+        if rng.u8(..3) == 0 {
+            run.read_until_all_is_taken(&mut peer).await;
+            handle.shutdown();
+            run.wire.extend(peer.until_closed().await);
+        } else {
+            run.read_until_over(&mut peer, tick).await;
+        }
+        run
+    }
+
+    /// Plays against a process, and ends it with a signal.
+    #[cfg(target_os = "linux")]
+    async fn play_with_signal(program: &str, seed: u64, signal: rustix::process::Signal) -> Self {
+        use std::process::Stdio;
+        let tick = Duration::from_millis(TICK_OF_PROGRAM);
+        let (mut run, mut rng) = Self::new(seed, tick);
+        let mut child = (tokio::process::Command::new("env"))
+            .args(["--default-signal", program, &seed.to_string()])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
+        let (output, input) = (child.stdout.take().unwrap(), child.stdin.take().unwrap());
+        let mut peer = Peer::over(output, input, *rng.choice(Revision::ALL).unwrap());
+        peer.greet().await;
+        peer.set_log_level("debug").await;
+        run.take_turns(&mut peer, &mut rng, tick).await;
+        run.read_until_all_is_taken(&mut peer).await;
+        let id = rustix::process::Pid::from_raw(child.id().unwrap().cast_signed()).unwrap();
+        rustix::process::kill_process(id, signal).unwrap();
+        run.wire.extend(peer.until_closed().await);
+        assert!(child.wait().await.unwrap().success(), "seed {seed}: a shield was cut short");
+        run
+    }
+
+    async fn take_turns(&mut self, peer: &mut Peer, rng: &mut Rng, tick: Duration) {
         // A call's first turn starts it, and a second one cancels it.
         let mut turns: Vec<_> = (0..CALLS).chain((0..CALLS).filter(|_| rng.bool())).collect();
         rng.shuffle(&mut turns);
         for turn in turns {
-            let call = &mut run.calls[turn];
+            let call = &mut self.calls[turn];
             if call.id.is_null() {
                 call.id = peer.start_call(&call.name, json!({})).await;
             } else {
@@ -79,35 +120,50 @@ impl Run {
                 call.fence = Some(peer.start("tools/list", json!({})).await);
             }
             match rng.u8(..3) {
-                0 => run.read_for(&mut peer, tick).await,
+                0 => self.read_for(peer, tick).await,
                 1 => sleep(tick).await,
                 _ => {}
             }
         }
-        let deadline = Instant::now() + Duration::from_secs(80);
-        while !run.calls.iter().all(|call| call.is_over(&run.wire)) {
-            assert!(Instant::now() < deadline, "seed {seed}: a call never ends: {:#?}", run.wire);
-            run.read_for(&mut peer, tick * 5).await;
-        }
-        // Long enough for a merged report that was wrongly left behind.
-        run.read_for(&mut peer, tick * 3).await;
-        run.wire.extend(peer.close().await);
-        run
     }
 
-    async fn connect(&self, revision: Revision, tick: Duration) -> Peer {
+    /// A request that the server has not read when it shuts down gets no answer.
+    async fn read_until_all_is_taken(&mut self, peer: &mut Peer) {
+        let last = peer.start("tools/list", json!({})).await;
+        loop {
+            match peer.next().await {
+                message if message["id"] == last => return,
+                message => self.wire.push(message),
+            }
+        }
+    }
+
+    async fn read_until_over(&mut self, peer: &mut Peer, tick: Duration) {
+        let (seed, deadline) = (self.seed, Instant::now() + Duration::from_secs(80));
+        while !self.calls.iter().all(|call| call.is_over(&self.wire)) {
+            assert!(Instant::now() < deadline, "seed {seed}: a call never ends: {:#?}", self.wire);
+            self.read_for(peer, tick * 5).await;
+        }
+        // Long enough for a merged report that was wrongly left behind.
+        self.read_for(peer, tick * 3).await;
+        self.wire.extend(peer.close().await);
+    }
+
+    async fn connect(&self, revision: Revision, tick: Duration) -> (Peer, ServerHandle) {
         let (queue, pipe) = if self.is_congested { (256, 64) } else { (8 << 20, 64 << 10) };
         let server = Server::new("scripted", "1.0.0")
             .tools(self.calls.iter().map(|call| call.script.tool(&call.name, &call.record)))
             .progress_interval(tick * 2)
+            .drain_period(tick * 2)
             .max_queued_output(queue);
+        let handle = server.handle();
         let (writer, input) = tokio::io::duplex(64 << 10);
         let (output, reader) = tokio::io::duplex(pipe);
         tokio::spawn(async move { server.serve_io(input, output).await });
         let mut peer = Peer::over(reader, writer, revision);
         peer.greet().await;
         peer.set_log_level("debug").await;
-        peer
+        (peer, handle)
     }
 
     async fn read_for(&mut self, peer: &mut Peer, time: Duration) {
@@ -144,12 +200,18 @@ impl Run {
         let end = late.next_if(|late| may_cross && late["id"] == call.id).unwrap_or(&rest[0]);
         anyhow::ensure!(late.next().is_none(), "something follows {end}");
         anyhow::ensure!(call.record.unfinished_shields.load(SeqCst) == 0, "a shield was dropped");
+        // On several threads the stop can come between the start of a shield and its first step.
+        let late_shields = call.record.late_shields.load(SeqCst);
+        anyhow::ensure!(self.may_cross || late_shields == 0, "a shield began after the stop");
 
         let own: Vec<_> = before.iter().filter(|message| call.sent(message)).collect();
         check_progress(&own)?;
         let arrived = self.check_order(&own)?;
         if end["id"] != call.id {
             return Ok("cancelled");
+        }
+        if end["error"]["message"].as_str().is_some_and(|text| text.contains("shut down")) {
+            return Ok("shut down");
         }
         let text = end["result"]["content"][0]["text"].as_str().unwrap_or_default();
         let is_error = end["result"]["isError"] == true;
@@ -166,7 +228,9 @@ impl Run {
             Ending::Panic if is_error && !text.contains("scripted") => "panicked",
             _ => mcp::bail!("the response is not the handler's"),
         };
-        for (place, is_awaited) in call.record.emitted.lock().unwrap()[0].iter().enumerate() {
+        for (place, is_awaited) in
+            call.record.emitted.lock().unwrap().iter().take(1).flatten().enumerate()
+        {
             let may_be_lost = self.is_congested && !is_awaited;
             anyhow::ensure!(may_be_lost || arrived.contains(&(0, place)), "{place} was lost");
         }
@@ -210,7 +274,10 @@ fn check_progress(messages: &[&Value]) -> mcp::Result<()> {
 /// Also makes sure that the runs reached every ending and every kind of message.
 fn check_all(runs: &[Run]) {
     let endings: BTreeSet<_> = runs.iter().flat_map(Run::check).collect();
-    assert_eq!(endings, ["cancelled", "failed", "panicked", "returned", "timed out"].into());
+    assert_eq!(
+        endings,
+        ["cancelled", "failed", "panicked", "returned", "shut down", "timed out"].into()
+    );
     for method in ["notifications/progress", "notifications/message", "test/mark"] {
         let messages = runs.iter().flat_map(|run| &run.wire);
         assert!(messages.filter(|message| message["method"] == method).count() > runs.len());
@@ -233,6 +300,20 @@ async fn any_interleaving_keeps_order_across_threads() {
     for first in (1000..1400).step_by(10) {
         let play = |seed| Run::play(seed, Duration::from_millis(1));
         runs.extend(join_all((first..first + 10).map(play)).await);
+    }
+    check_all(&runs);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn any_interleaving_keeps_order_and_its_shields_under_a_signal() {
+    use rustix::process::Signal;
+    let program = &crate::executables::build(["--example=scripted"])["scripted"];
+    let mut runs = Vec::new();
+    for first in (2000..2090).step_by(3) {
+        let signals = (first..).zip([Signal::TERM, Signal::INT, Signal::HUP]);
+        let play = |(seed, signal)| Run::play_with_signal(program, seed, signal);
+        runs.extend(join_all(signals.map(play)).await);
     }
     check_all(&runs);
 }

@@ -1,5 +1,7 @@
 //! What must hold for any input and any timing. Each case comes from a seed, which a failure names.
 
+#[path = "../support/executables.rs"]
+mod executables;
 #[path = "../support/mod.rs"]
 mod support;
 

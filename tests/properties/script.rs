@@ -11,6 +11,11 @@ use mcp::{Context, Level, Tool};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+/// How many scripts one seed gives.
+pub const CALLS: usize = 5;
+/// The tick of the `scripted` program, in milliseconds.
+pub const TICK_OF_PROGRAM: u64 = 5;
+
 #[derive(Debug)]
 enum Step {
     Report { done: f64, total: Option<u64> },
@@ -22,6 +27,7 @@ enum Step {
     Phase(Range<u8>, Steps),
     Shield(Steps),
     Spawn(Steps),
+    Join(Steps, Steps),
 }
 
 type Steps = Arc<[Step]>;
@@ -42,7 +48,7 @@ pub struct Script {
 
 /// `done` mostly rises from one report to the next, by steps both under and over 5%.
 fn any_steps(rng: &mut Rng, tick: Duration, depth: u8, done: &mut f64) -> Steps {
-    let any_step = |rng: &mut Rng, done: &mut f64| match rng.u8(..if depth == 0 { 12 } else { 17 })
+    let any_step = |rng: &mut Rng, done: &mut f64| match rng.u8(..if depth == 0 { 12 } else { 20 })
     {
         0..=2 => {
             *done += rng.choice([1e-12, 0.5, 1.0, 7.0, 20.0]).unwrap();
@@ -64,7 +70,8 @@ fn any_steps(rng: &mut Rng, tick: Duration, depth: u8, done: &mut f64) -> Steps 
             match kind {
                 12 => Step::Heartbeat(tick * rng.u32(..2), inner),
                 13 => Step::Phase(rng.u8(..60)..rng.u8(40..120), inner),
-                14 => Step::Shield(inner),
+                14..=16 => Step::Shield(inner),
+                17 | 18 => Step::Join(inner, any_steps(rng, tick, depth - 1, done)),
                 _ => Step::Spawn(inner),
             }
         }
@@ -89,7 +96,7 @@ impl Script {
         let handler = move |_: Value, ctx: Context| {
             let (steps, strand) = (steps.clone(), Strand::begin(&call, &record));
             async move {
-                strand.run(&steps, &ctx).await;
+                strand.run(&steps, &ctx, Place::Handler).await;
                 match ending {
                     Ending::Return => Ok("returned"),
                     Ending::Fail => mcp::bail!("failed as scripted"),
@@ -118,9 +125,19 @@ pub struct Record {
     pub emitted: Mutex<Vec<Vec<bool>>>,
     pub running_strands: AtomicUsize,
     pub unfinished_shields: AtomicUsize,
+    /// Shields that began in a stopped handler, and not inside another.
+    pub late_shields: AtomicUsize,
 }
 
-/// The handler itself, which is number 0, or a task that it spawned.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Handler,
+    Shield,
+    /// Nothing drops a task, and no shutdown knows of it.
+    Task,
+}
+
+/// The handler itself, which is number 0, a task that it spawned, or the second half of a join.
 struct Strand {
     call: String,
     number: usize,
@@ -153,15 +170,16 @@ impl Strand {
         &'a self,
         steps: &'a [Step],
         ctx: &'a Context,
+        place: Place,
     ) -> Pin<Box<dyn Future<Output = ()> + Send + 'a>> {
         Box::pin(async move {
             for step in steps {
-                self.take(step, ctx).await;
+                self.take(step, ctx, place).await;
             }
         })
     }
 
-    async fn take(&self, step: &Step, ctx: &Context) {
+    async fn take(&self, step: &Step, ctx: &Context, place: Place) {
         match step {
             Step::Report { done, total } => {
                 ctx.report_progress_with(*done, *total, json!(self.next_mark())).await;
@@ -172,20 +190,33 @@ impl Strand {
             Step::Notify { is_awaited } => self.emit(*is_awaited, |mark| ctx.notify(mark)).await,
             Step::Sleep(time) => tokio::time::sleep(*time).await,
             Step::Yield => tokio::task::yield_now().await,
-            Step::Heartbeat(period, steps) => ctx.heartbeat(*period, self.run(steps, ctx)).await,
-            Step::Phase(range, steps) => self.run(steps, &ctx.phase("Phase", range.clone())).await,
+            Step::Heartbeat(period, steps) => {
+                ctx.heartbeat(*period, self.run(steps, ctx, place)).await
+            }
+            Step::Phase(range, steps) => {
+                self.run(steps, &ctx.phase("Phase", range.clone()), place).await
+            }
+            Step::Shield(steps) if place == Place::Task => {
+                ctx.shield(self.run(steps, ctx, place)).await;
+            }
             Step::Shield(steps) => {
                 let work = async {
+                    let is_late = place == Place::Handler && ctx.is_cancelled();
+                    self.record.late_shields.fetch_add(is_late.into(), SeqCst);
                     self.record.unfinished_shields.fetch_add(1, SeqCst);
-                    self.run(steps, ctx).await;
+                    self.run(steps, ctx, Place::Shield).await;
                     self.record.unfinished_shields.fetch_sub(1, SeqCst);
                 };
                 ctx.shield(work).await;
             }
+            Step::Join(first, second) => {
+                let other = Self::begin(&self.call, &self.record);
+                tokio::join!(self.run(first, ctx, place), other.run(second, ctx, place));
+            }
             Step::Spawn(steps) => {
                 let strand = Self::begin(&self.call, &self.record);
                 let (steps, ctx) = (steps.clone(), ctx.clone());
-                tokio::spawn(async move { strand.run(&steps, &ctx).await });
+                tokio::spawn(async move { strand.run(&steps, &ctx, Place::Task).await });
             }
         }
     }

@@ -63,3 +63,31 @@ async fn state_from_another_caller_is_refused() {
     client.set_header("authorization", "Bearer owner-renewed");
     assert_eq!(keys(&client.result("tools/call", params).await), ["last"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_legacy_client_that_vanishes_under_a_question_frees_its_session_and_its_slot() {
+    let (kinds, mut kind) = tokio::sync::mpsc::unbounded_channel();
+    let server = crate::serving(move |ctx| {
+        let kinds = kinds.clone();
+        async move {
+            kinds.send(ctx.roots("where").await.unwrap_err().kind())?;
+            Ok(String::new())
+        }
+    });
+    let minute = std::time::Duration::from_secs(60);
+    let server = server.session_idle_timeout(minute).max_sessions(1).max_in_flight(1);
+    let endpoint = Endpoint::in_process(server);
+    let gone = connect(&endpoint, LEGACY).await;
+    let mut stream = gone.draft("tools/call", run()).send().await;
+    stream.next().await;
+    // A person may take long to answer, so an open stream keeps the question open.
+    tokio::time::sleep(minute * 10).await;
+    assert!(kind.is_empty());
+    drop(stream);
+    tokio::time::sleep(minute * 2).await;
+    assert_eq!(kind.try_recv(), Ok(mcp::ErrorKind::Connection));
+
+    let next = connect(&endpoint, LEGACY).await;
+    assert_eq!(next.draft("tools/call", run()).send().await.next().await["method"], "roots/list");
+    assert_eq!(gone.draft("ping", json!({})).send().await.status, 404);
+}

@@ -125,3 +125,30 @@ async fn work_does_not_begin_once_its_round_has_ended() {
     });
     assert_eq!(Client::connect(server, MODERN).await.run().await.text(), "A 1 1");
 }
+
+#[tokio::test(start_paused = true)]
+async fn work_that_waits_for_another_tasks_question_is_an_error_and_no_hang() {
+    let server = serving(|ctx| async move {
+        let asker = ctx.clone();
+        let asking = tokio::spawn(async move { name(&asker, "a").await });
+        ctx.remember("who", async { asking.await? }).await
+    });
+    let failure = Client::connect(server, MODERN).await.run().await;
+    assert_mentions(&failure.response.to_string(), &["`who`", "spawned task", "before `remember`"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn long_work_that_moves_may_run_beside_another_tasks_question() {
+    let server = serving(|ctx| async move {
+        let asker = ctx.clone();
+        let asking = tokio::spawn(async move { name(&asker, "a").await });
+        let work = async {
+            for _ in 0..10 {
+                sleep(Duration::from_secs(2)).await;
+            }
+        };
+        ctx.remember("slow", work).await?;
+        asking.await?
+    });
+    assert_eq!(Client::connect(server, MODERN).await.run().await.text(), "A");
+}

@@ -25,5 +25,6 @@ mod schema_input;
 mod schemas;
 mod shutdown;
 mod tour;
+mod unstoppable;
 #[rustfmt::skip]
 mod whole_server;

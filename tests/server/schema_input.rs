@@ -34,7 +34,8 @@ fn nested(depth: usize) -> Value {
 
 #[test]
 fn a_schema_past_a_limit_is_refused_by_that_limit() {
-    let cases: [(fn() -> Value, &str); 8] = [
+    type Schema = fn() -> Value;
+    let cases: [(Schema, &str); 8] = [
         (|| chained(20_000, |next| next, json!({})), "limit of 128"),
         (|| chained(200, |next| json!({"anyOf": [next]}), json!({})), "limit of 128"),
         (|| chained(1, |next| next, json!({"$ref": "#/$defs/0"})), "leads back to itself"),

@@ -206,3 +206,15 @@ fn a_period_of_zero_stops_the_start() {
         assert_mentions(&error.to_string(), &["`task_lease`", "1 ms"]);
     });
 }
+
+#[test]
+fn a_tool_that_needs_a_task_is_not_listed_for_a_legacy_client() {
+    run(async {
+        for (revision, is_listed) in [(LEGACY, false), (MODERN, true)] {
+            let mut peer = Peer::connect(server().0, revision).await;
+            let list = peer.result("tools/list", json!({})).await;
+            let has = |name| list["tools"].as_array().unwrap().iter().any(|t| t["name"] == name);
+            assert_eq!((has("insist"), has("wait")), (is_listed, true));
+        }
+    });
+}

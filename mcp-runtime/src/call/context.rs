@@ -7,8 +7,11 @@ use serde_json::{Map, Value};
 
 use super::phase::Phase;
 use super::{Delivery, Direction, DropReason, Exchange, State, Urgency};
+use crate::error::Error;
 use crate::json::Object;
-use crate::{Error, Implementation, Notification, RequestId, Revision, jsonrpc, model};
+use crate::jsonrpc::RequestId;
+use crate::model::{Implementation, Notification, Revision};
+use crate::{jsonrpc, model};
 
 /// A handler's line to the client that called it: progress, logs, notifications and cancellation.
 ///

@@ -12,8 +12,8 @@ use tracing_subscriber::{Layer, Registry, layer};
 use super::Exchange;
 use super::driver::with_current;
 use super::log::send_log;
-use crate::Level;
 use crate::json::Object;
+use crate::model::Level;
 
 /// Does the work of [`Server::forward_tracing`](crate::Server::forward_tracing) in a program that
 /// has its own `tracing` subscriber.

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::trace::{is_traced, trace_log, trace_value};
 use super::{Context, Delivery, Exchange, Urgency};
-use crate::Level;
+use crate::model::Level;
 use crate::wire::notifications;
 
 macro_rules! log_methods {

@@ -56,7 +56,9 @@ impl Mask<'_> {
             hide(token);
         }
         if self.secrets.any.load(Ordering::Acquire) {
-            self.secrets.values.read().iter().for_each(|secret| hide(secret));
+            for secret in self.secrets.values.read().iter() {
+                hide(secret);
+            }
         }
     }
 

@@ -60,7 +60,7 @@ pub(crate) use {
     responder::{Channel, Head, Responder},
     serial::Serial,
     session::Session,
-    signal::{BoxFuture, Flag, Gauge, race, share_worker, spawn_on, until},
+    signal::{BoxFuture, Flag, Gauge, share_worker, spawn_on, until},
     state::States,
     trace::trace_value,
 };

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Direction, DropLog, DropReason};
-use crate::Notification;
+use crate::model::Notification;
 
 type Receiver = Arc<dyn Fn(&str, Value) -> serde_json::Result<()> + Send + Sync>;
 

@@ -10,10 +10,13 @@ use tokio::runtime::RuntimeFlavor;
 use tokio::sync::oneshot;
 
 use super::{Host, Outbox, Urgency};
+use crate::error::Error;
 use crate::json::Object;
+use crate::jsonrpc;
+use crate::jsonrpc::RequestId;
+use crate::model::Level;
 use crate::sync::{Mutex, RwLock};
 use crate::wire::Handshake;
-use crate::{Error, Level, RequestId, jsonrpc};
 
 pub(crate) struct Session {
     pub id: u64,

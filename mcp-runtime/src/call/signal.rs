@@ -1,9 +1,7 @@
 //! Small ways to wait.
 
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::task::Poll;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::Notify;
@@ -73,16 +71,6 @@ impl Gauge {
         self.is_awaited.store(true, SeqCst);
         until(&self.emptied, || self.count() == 0).await;
     }
-}
-
-/// The output of `work`, or `None` if `interruption` comes first.
-pub(crate) async fn race<T>(work: impl Future<Output = T>, interruption: impl Future) -> Option<T> {
-    let (mut work, mut interruption) = (pin!(work), pin!(interruption));
-    poll_fn(|cx| match work.as_mut().poll(cx) {
-        Poll::Ready(output) => Poll::Ready(Some(output)),
-        Poll::Pending => interruption.as_mut().poll(cx).map(|_| None),
-    })
-    .await
 }
 
 /// Starts a task. It is boxed, because tokio's code for tasks is compiled anew for each type.

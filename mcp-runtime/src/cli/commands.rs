@@ -10,8 +10,11 @@ use super::listing::{Listing, offered};
 use super::output::{self, print, print_json};
 use super::screen::Screen;
 use super::{portability, text};
+use crate::client::{Client, Request, Started};
+use crate::error::Error;
+use crate::model::{ToolInfo, ToolOutput};
 use crate::server::FOR_EVER;
-use crate::{Client, Error, Request, Result, Started, ToolInfo, ToolOutput};
+use anyhow::Result;
 
 pub(super) struct Commands<'a> {
     pub client: &'a Client,
@@ -91,7 +94,7 @@ impl Commands<'_> {
             } else if let Some(bytes) = part.as_text().map(Vec::from).or_else(|| part.bytes()) {
                 output::print_bytes(&bytes)?;
             } else {
-                crate::bail!("{} has neither text nor readable bytes", part.uri());
+                anyhow::bail!("{} has neither text nor readable bytes", part.uri());
             }
         }
         Ok(())

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command, value_parser};
 
 use super::arguments::Assignment;
-use crate::{Implementation, Level, Revision};
+use crate::model::{Implementation, Level, Revision};
 
 /// An argument would show the token to every user of the machine.
 pub(super) const TOKEN_VARIABLE: &str = "MCP_BEARER_TOKEN";

@@ -6,8 +6,10 @@ use serde_json::{Value, json};
 
 use super::arguments::{Shape, fields};
 use super::text;
+use crate::client::Client;
+use crate::error::{Error, ErrorKind};
 use crate::json::items;
-use crate::{Client, Error, ErrorKind, PromptInfo, ResourceInfo, ResourceTemplateInfo, ToolInfo};
+use crate::model::{PromptInfo, ResourceInfo, ResourceTemplateInfo, ToolInfo};
 
 pub(super) struct Listing {
     heading: String,

@@ -6,7 +6,7 @@ use std::io::{self, IsTerminal, Write};
 use serde_json::{Value, json};
 
 use super::text;
-use crate::{Content, ResourceContents, ToolOutput};
+use crate::model::{Content, ResourceContents, ToolOutput};
 
 pub(super) fn print_bytes(bytes: &[u8]) -> io::Result<()> {
     let mut stdout = io::stdout().lock();

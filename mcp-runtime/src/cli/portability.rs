@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
 
-use crate::ToolInfo;
 use crate::json::{excerpt, items};
+use crate::model::ToolInfo;
 use crate::schema::{Checker, is_ecma, measure};
 
 /// The protocol allows 128.

@@ -10,9 +10,10 @@ use tokio::sync::{Mutex, mpsc};
 use super::arguments::{Shape, fields};
 use super::screen::Screen;
 use super::text;
+use crate::client::Elicitation;
 use crate::json::{Object, items};
+use crate::model::Answer;
 use crate::schema::form::Form;
-use crate::{Answer, Elicitation};
 
 const LONGEST_ANSWER: u64 = 1 << 20;
 

@@ -12,8 +12,9 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Layer, SubscriberExt};
 
 use super::text;
+use crate::client::{Log, Progress};
+use crate::model::Level;
 use crate::sync::Mutex;
-use crate::{Level, Log, Progress};
 
 /// The width of the longest common label, `progress`.
 const LABEL_WIDTH: usize = 8;
@@ -159,7 +160,9 @@ impl Write for Screen {
 impl Drop for Waiting {
     fn drop(&mut self) {
         let bar = self.0.0.lock().take();
-        bar.inspect(|bar| bar.finish_and_clear());
+        if let Some(bar) = bar {
+            bar.finish_and_clear();
+        }
     }
 }
 

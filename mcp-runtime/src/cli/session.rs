@@ -11,11 +11,11 @@ use super::commands::Commands;
 use super::grammar::{Action, Invocation, Remote, TOKEN_VARIABLE};
 use super::questions::Interviewer;
 use super::screen::Screen;
-use crate::call::race;
-use crate::error::describe;
+use crate::client::{Client, ClientBuilder};
+use crate::error::{Error, ErrorKind, describe};
 use crate::handler::TaskMode;
+use crate::server::Server;
 use crate::wire::List;
-use crate::{Client, ClientBuilder, Error, ErrorKind, Server};
 
 pub(super) const MISUSED: u8 = 2;
 /// What a shell reports of a program that SIGINT ended.
@@ -47,7 +47,12 @@ pub(super) async fn run(target: Target, invocation: Invocation, screen: Screen) 
         Commands { client, invocation: &invocation, screen: &screen }.perform().await
     };
     // Dropping the work cancels its request.
-    let code = match race(work, ctrl_c()).await {
+    let outcome = tokio::select! {
+        biased;
+        outcome = work => Some(outcome),
+        _ = ctrl_c() => None,
+    };
+    let code = match outcome {
         Some(Ok(code)) => code,
         Some(Err(error)) => report(&error, &screen),
         None => {
@@ -56,7 +61,11 @@ pub(super) async fn run(target: Target, invocation: Invocation, screen: Screen) 
             INTERRUPTED.into()
         }
     };
-    race(session.end(), second_interrupt(&screen)).await.map_or(INTERRUPTED.into(), |()| code)
+    tokio::select! {
+        biased;
+        () = session.end() => code,
+        () = second_interrupt(&screen) => INTERRUPTED.into(),
+    }
 }
 
 fn requires_task(server: &Server, tool: &str) -> bool {
@@ -71,7 +80,10 @@ pub(super) async fn second_interrupt(screen: &Screen) {
         screen.labelled("waiting", Style::new().dim(), "for the server to finish; Ctrl-C quits");
         std::future::pending::<()>().await;
     };
-    race(ctrl_c(), explain).await;
+    tokio::select! {
+        _ = ctrl_c() => {}
+        () = explain => {}
+    }
 }
 
 fn report(error: &anyhow::Error, screen: &Screen) -> ExitCode {

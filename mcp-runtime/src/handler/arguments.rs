@@ -6,16 +6,11 @@ use std::fmt;
 use serde::de::{DeserializeOwned, Error as _};
 use serde_json::Value;
 
-use super::{Definition, Outcome};
-use crate::Error;
 use crate::call::Context;
 use crate::decode::{Misfit, Reader};
+use crate::error::Error;
 use crate::json;
-use crate::model::Kind;
-use crate::schema::{Findings, Input, Policy, list_problems};
-
-/// How many unknown keys one handler reports, since a peer can invent them without end.
-const MOST_REPORTED: usize = 64;
+use crate::schema::{Findings, Input};
 
 /// An argument with more values than this is not copied.
 const MOST_COPIED: usize = 10_000;
@@ -35,65 +30,19 @@ impl Json<'_> {
     }
 }
 
-impl Definition {
-    /// Repairs the arguments of a call in place, or says everything that is wrong with them.
-    pub(crate) fn check(
-        &self,
-        arguments: &mut Value,
-        digits: Option<&Value>,
-        ignored_keys: &[String],
-    ) -> Result<(), String> {
-        let Some(input) = &self.input else { return Ok(()) };
-        let is_tool = self.kind == Kind::Tool;
-        let policy = Policy {
-            is_strict: self.is_strict(),
-            // Hosts show a prompt or a template as a form, and send "" for a field left blank.
-            has_blanks: !is_tool,
-            ignored_keys: if is_tool { ignored_keys } else { &[] },
-            digits,
-        };
-        let findings = input.check(arguments, &policy);
-        if findings.count > 0 {
-            return Err(self.list_problems(&findings));
-        }
-        findings.ignored.into_iter().for_each(|path| self.report_ignored(path));
-        Ok(())
-    }
-
-    fn list_problems(&self, findings: &Findings) -> String {
-        let heading = format_args!("Invalid arguments for {} `{}`", self.kind.noun(), self.key());
-        list_problems(heading, findings)
-    }
-
-    fn report_ignored(&self, path: String) {
-        // The same key in every item of a list is one mistake.
-        let key: String = path.split(['[', ']']).step_by(2).collect();
-        let mut reported = self.reported.lock();
-        let is_new = reported.len() < MOST_REPORTED && reported.insert(key);
-        drop(reported);
-        if is_new {
-            tracing::warn!(
-                "{} `{}` ignored the unknown argument {path:?}",
-                self.kind.noun(),
-                self.name
-            );
-        }
-    }
-}
-
 /// The arguments of one call, while the parameters of a function take their values from them.
 pub struct Arguments<'a> {
-    definition: &'a Definition,
+    input: Option<&'a Input>,
     members: Value,
     pub(crate) ctx: Context,
-    findings: Findings,
+    pub(super) findings: Findings,
     /// A fault of the server rather than of the call.
     pub(crate) failure: Option<Error>,
 }
 
 impl<'a> Arguments<'a> {
-    pub(super) fn new(definition: &'a Definition, members: Value, ctx: Context) -> Self {
-        Self { definition, members, ctx, findings: Findings::default(), failure: None }
+    pub(super) fn new(input: Option<&'a Input>, members: Value, ctx: Context) -> Self {
+        Self { input, members, ctx, findings: Findings::default(), failure: None }
     }
 
     pub(super) fn take_all(&mut self) -> Value {
@@ -101,7 +50,7 @@ impl<'a> Arguments<'a> {
     }
 
     fn input(&self) -> &'a Input {
-        self.definition.input.as_ref().expect("a function with parameters has an input schema")
+        self.input.expect("a function with parameters has an input schema")
     }
 
     /// Whether the call leaves out the argument of a parameter, or sends `null` for it.
@@ -144,18 +93,10 @@ impl<'a> Arguments<'a> {
         let read = &mut |reader: Reader<'_>| read(Json::Lent(reader));
         self.input().read(parameter, &self.members, read, &mut self.findings);
     }
-
-    /// The answer to a call whose handler could not start.
-    pub(super) fn refuse(self) -> anyhow::Result<Outcome> {
-        match self.failure {
-            Some(error) => Err(error.into()),
-            None => self.definition.refusal(self.definition.list_problems(&self.findings)),
-        }
-    }
 }
 
 impl fmt::Debug for Arguments<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Arguments").field("of", self.definition).finish_non_exhaustive()
+        f.debug_struct("Arguments").finish_non_exhaustive()
     }
 }

@@ -1,14 +1,12 @@
 //! Suggestions for an argument that a person is typing.
 
-use std::future;
 use std::ops::Deref;
 
 use serde_json::Value;
 
-use super::Definition;
 use crate::call::{Context, Work};
 use crate::json::{self, Object};
-use crate::model::Kind;
+use crate::schema::Input;
 
 pub(crate) type Completer = Box<dyn Fn(Completion) -> Work<Vec<String>> + Send + Sync>;
 
@@ -62,27 +60,19 @@ impl Deref for Completion {
     }
 }
 
-impl Definition {
-    /// Whether any argument has suggestions. The protocol has none for tools.
-    pub(crate) fn completes(&self) -> bool {
-        let mut arguments = self.input.iter().flat_map(|input| &input.arguments);
-        self.kind != Kind::Tool
-            && (!self.completers.is_empty()
-                || arguments.any(|(_, schema)| choices(schema).next().is_some()))
-    }
+/// Whether the schema of any argument lists its values.
+pub(super) fn has_choices(input: &Input) -> bool {
+    input.arguments.iter().any(|(_, schema)| choices(schema).next().is_some())
+}
 
-    pub(crate) fn complete(&self, argument: &str, completion: Completion) -> Work<Vec<String>> {
-        if let Some((_, completer)) = self.completers.iter().find(|(name, _)| *name == argument) {
-            return completer(completion);
-        }
-        let typed = completion.to_lowercase();
-        let suggestions = (self.input.iter().flat_map(|input| &input.arguments))
-            .filter(|(name, _)| name == argument)
-            .flat_map(|(_, schema)| choices(schema))
-            .filter(|choice| choice.to_lowercase().starts_with(&typed))
-            .map(str::to_owned);
-        Box::pin(future::ready(Ok(suggestions.collect())))
-    }
+/// The listed values of an argument that begin with what was typed.
+pub(super) fn matching_choices(input: &Input, argument: &str, typed: &str) -> Vec<String> {
+    let typed = typed.to_lowercase();
+    (input.arguments.iter().filter(|(name, _)| name == argument))
+        .flat_map(|(_, schema)| choices(schema))
+        .filter(|choice| choice.to_lowercase().starts_with(&typed))
+        .map(str::to_owned)
+        .collect()
 }
 
 fn choices(schema: &Value) -> impl Iterator<Item = &str> {

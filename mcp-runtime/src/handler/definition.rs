@@ -8,9 +8,10 @@ use std::{fmt, future, mem};
 
 use serde_json::Value;
 
-use super::{Arguments, Completer, Outcome, Template};
-use crate::Error;
+use super::completion::{Completer, Completion, has_choices, matching_choices};
+use super::{Arguments, Outcome, Template};
 use crate::call::{Context, Work};
+use crate::error::Error;
 use crate::json::{self, Object};
 use crate::model::{CacheHint, Kind, ResourceInfo};
 use crate::schema::{Input, Output};
@@ -209,10 +210,19 @@ impl Definition {
         }
     }
 
-    /// Starts the handler on arguments that [`Self::check`] has passed.
-    pub(crate) fn start(&self, arguments: Value, ctx: Context) -> Work<Outcome> {
-        let mut arguments = Arguments::new(self, arguments, ctx);
-        (self.run)(&mut arguments).unwrap_or_else(|| Box::pin(future::ready(arguments.refuse())))
+    /// Whether any argument has suggestions. The protocol has none for tools.
+    pub(crate) fn completes(&self) -> bool {
+        self.kind != Kind::Tool
+            && (!self.completers.is_empty() || self.input.as_ref().is_some_and(has_choices))
+    }
+
+    pub(crate) fn complete(&self, argument: &str, completion: Completion) -> Work<Vec<String>> {
+        if let Some((_, completer)) = self.completers.iter().find(|(name, _)| *name == argument) {
+            return completer(completion);
+        }
+        let choices =
+            self.input.as_ref().map(|input| matching_choices(input, argument, &completion));
+        Box::pin(future::ready(Ok(choices.unwrap_or_default())))
     }
 
     pub(crate) fn has_lister(&self) -> bool {

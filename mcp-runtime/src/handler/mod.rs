@@ -3,6 +3,7 @@
 mod arguments;
 mod completion;
 mod definition;
+mod invocation;
 mod outcome;
 mod pattern;
 mod template;
@@ -12,7 +13,6 @@ pub(crate) mod uri;
 use std::sync::Arc;
 
 pub use arguments::Arguments;
-pub(crate) use completion::Completer;
 pub use completion::Completion;
 pub use definition::Definition;
 pub(crate) use definition::Run;

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::pattern;
 use super::uri::{self, LONGEST_URI, Likeness};
-use crate::Error;
+use crate::error::Error;
 use crate::json::{self, Object};
 
 pub(crate) struct Template {

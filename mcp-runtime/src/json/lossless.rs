@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::Number;
 
 /// Whether the character after this text is escaped.
-pub(super) fn ends_in_escape(text: &[u8]) -> bool {
+fn ends_in_escape(text: &[u8]) -> bool {
     text.iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1
 }
 
@@ -51,7 +51,7 @@ pub(crate) fn quote_wide_integers(text: &str) -> Option<String> {
     while let Some(byte) = text.as_bytes().get(at) {
         let rest = &text.as_bytes()[at + 1..];
         let end = match byte {
-            b'"' => text.len() - super::after_string(rest).len(),
+            b'"' => text.len() - after_string(rest).len(),
             b'-' | b'0'..=b'9' => {
                 at + 1 + rest.iter().take_while(|byte| b"0123456789+-.eE".contains(byte)).count()
             }
@@ -72,4 +72,16 @@ pub(crate) fn has_extra_digits(number: &Number) -> bool {
     !number.is_i64()
         && !number.is_u64()
         && number.as_f64().and_then(Number::from_f64).as_ref() != Some(number)
+}
+
+/// What follows the string whose opening quote came just before this text.
+pub(crate) fn after_string(mut rest: &[u8]) -> &[u8] {
+    while let Some(at) = memchr::memchr(b'"', rest) {
+        let is_escaped = ends_in_escape(&rest[..at]);
+        rest = &rest[at + 1..];
+        if !is_escaped {
+            return rest;
+        }
+    }
+    &[]
 }

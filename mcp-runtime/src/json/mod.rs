@@ -8,7 +8,7 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
 pub(crate) use lossless::{
-    has_extra_digits, is_wide_integer, mend_surrogates, quote_wide_integers,
+    after_string, has_extra_digits, is_wide_integer, mend_surrogates, quote_wide_integers,
 };
 
 mod lossless;
@@ -216,18 +216,6 @@ pub(crate) fn depth(value: &Value) -> usize {
         Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
         _ => 0,
     }
-}
-
-/// What follows the string whose opening quote came just before this text.
-pub(crate) fn after_string(mut rest: &[u8]) -> &[u8] {
-    while let Some(at) = memchr::memchr(b'"', rest) {
-        let is_escaped = lossless::ends_in_escape(&rest[..at]);
-        rest = &rest[at + 1..];
-        if !is_escaped {
-            return rest;
-        }
-    }
-    &[]
 }
 
 /// The start of a peer's text, short enough to quote in a message.

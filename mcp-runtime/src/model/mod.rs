@@ -49,8 +49,8 @@ pub use info::{CacheHint, Implementation, ResourceInfo};
 pub use level::Level;
 #[cfg(feature = "client")]
 pub use listed::{PromptInfo, PromptOutput, ResourceTemplateInfo, ToolInfo};
-pub use notification::Notification;
 pub(crate) use notification::params_of;
+pub use notification::{Derived, Notification};
 pub use output::ToolOutput;
 pub use revision::Revision;
 #[cfg(feature = "elicit")]

@@ -25,8 +25,12 @@ pub trait Notification {
 
     /// Only the derive, which has checked the method, can name this constant's type.
     #[doc(hidden)]
-    const __DERIVED: crate::__private::Derived;
+    const __DERIVED: Derived;
 }
+
+/// Shows that a notification's method went through the derive's checks.
+#[derive(Debug)]
+pub struct Derived;
 
 /// A notification's `params`, which JSON-RPC wants as an object.
 pub(crate) fn params_of(notification: &impl Serialize) -> Result<Object, String> {

@@ -3,7 +3,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Content;
-use crate::Error;
+use crate::error::Error;
 use crate::json::{self, Object};
 
 /// The result of a tool call: what a client receives, and what a tool returns when a string or a

@@ -8,12 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Marker;
-use super::parameter::{Argument, Injected, Slot};
-
-/// A default as it is stored for a parameter of role `R`. An injected parameter has none: another
-/// check refuses its `#[arg]`, and the traits here let it pass so that there is one error.
-pub type Fallback<S, R> = (Option<S>, Marker<R>);
+use super::parameter::{Argument, Fallback, Injected, Slot};
 
 #[diagnostic::on_unimplemented(
     message = "this default does not fit a parameter of type `{T}`",

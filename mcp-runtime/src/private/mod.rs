@@ -34,10 +34,7 @@ pub use serde_json::json;
 pub use crate::__with_tasks as with_tasks;
 pub use crate::handler::TaskMode;
 pub use crate::handler::{Definition, OneServiceBlockPerTypeSoMergeThem, Prompt, Resource, Tool};
-pub use crate::model::{Kind, Notification};
-
-/// Shows that a notification's method went through the derive's checks.
-pub struct Derived;
+pub use crate::model::{Derived, Kind, Notification};
 
 /// Stands for a type without holding one, so it is `Send` and `Sync` whatever the type.
 type Marker<T> = PhantomData<fn() -> T>;

@@ -6,7 +6,6 @@ use std::marker::PhantomData;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use super::default::Fallback;
 use super::{Last, Marker, Probe, Second, Third};
 use crate::call::{Context, State};
 use crate::decode;
@@ -69,6 +68,10 @@ pub enum Needs {
     State(TypeId, &'static str),
     Nothing,
 }
+
+/// A default as it is stored for a parameter of role `R`. An injected parameter has none: another
+/// check refuses its `#[arg]`, and the traits for defaults let it pass so that there is one error.
+pub type Fallback<S, R> = (Option<S>, Marker<R>);
 
 type Read<S> = fn(&mut Arguments<'_>, usize) -> Option<S>;
 

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Draft, Marker};
-use crate::Error;
+use crate::error::Error;
 use crate::handler::{Outcome, Prompt, Resource, Tool};
 use crate::model::{CacheHint, Content, Message, ResourceContents, ToolOutput, to_json};
 use crate::schema::Output;
@@ -106,7 +106,9 @@ impl<T: PromptValue> HandlerValue<Plain<Prompt>> for T {
 
 impl<T: ResourceValue> HandlerValue<Plain<Resource>> for T {
     fn describe(draft: &mut Draft) {
-        T::MIME_TYPE.into_iter().for_each(|mime_type| draft.assume_mime_type(mime_type));
+        if let Some(mime_type) = T::MIME_TYPE {
+            draft.assume_mime_type(mime_type);
+        }
     }
 
     fn into_answer(self) -> anyhow::Result<Outcome> {

@@ -9,9 +9,8 @@ use std::ptr;
 use serde_json::Value;
 
 use super::format;
-use super::input::Input;
 use super::node::{Bound, Checker, NodeId, Types};
-use super::parameter::{Parameter, Source};
+use super::parameter::{Parameter, Signature, Source};
 use super::rules::{Alias, Outcome, Strangers};
 use crate::decode::{Edit, Hearing, Reader, listen};
 use crate::json;
@@ -29,14 +28,18 @@ struct Suspect<'a> {
 }
 
 struct Inquiry<'a> {
-    input: &'a Input,
+    signature: Signature<'a>,
     arguments: &'a Value,
     all: HashSet<usize>,
 }
 
 /// An alias among the strangers of a verdict. Where a flattened type refuses one of them and its
 /// field cannot be told, that becomes a problem of the verdict.
-pub(super) fn find(input: &Input, arguments: &Value, verdict: &mut Outcome) -> Option<Alias> {
+pub(super) fn find(
+    signature: Signature<'_>,
+    arguments: &Value,
+    verdict: &mut Outcome,
+) -> Option<Alias> {
     let suspects: Vec<_> = (verdict.strangers.iter())
         .flat_map(|Strangers { nodes, members }| {
             members.iter().map(move |(address, key)| Suspect { address: *address, key, nodes })
@@ -45,16 +48,16 @@ pub(super) fn find(input: &Input, arguments: &Value, verdict: &mut Outcome) -> O
     if suspects.is_empty() {
         return None;
     }
-    let inquiry = Inquiry { input, arguments, all: addresses(&suspects) };
+    let inquiry = Inquiry { signature, arguments, all: addresses(&suspects) };
     let mut refusals = Vec::new();
-    for parameter in &input.parameters {
+    for parameter in signature.parameters {
         let heard = inquiry.repeat(parameter, &suspects, None);
         if heard.repeated.is_some() {
             return inquiry.name(parameter, &suspects, None);
         }
         let Some(misfit) = heard.misfit else { continue };
         // The duplicate is noticed only after the first value has been read, which may need repair.
-        for stand_in in stand_ins(&input.checker, &suspects) {
+        for stand_in in stand_ins(signature.checker, &suspects) {
             if inquiry.repeat(parameter, &suspects, Some(&stand_in)).repeated.is_some() {
                 return inquiry.name(parameter, &suspects, Some(&stand_in));
             }
@@ -67,7 +70,7 @@ pub(super) fn find(input: &Input, arguments: &Value, verdict: &mut Outcome) -> O
         }
     }
     for misfit in refusals {
-        input.checker.explain(misfit, arguments, &mut verdict.findings);
+        signature.checker.explain(misfit, arguments, &mut verdict.findings);
     }
     None
 }
@@ -92,7 +95,7 @@ impl<'a> Inquiry<'a> {
         // A flattened struct is offered the unknown arguments too. A map has no aliases.
         let is_struct = parameter.source.is_struct();
         let shows = |key: &str| {
-            self.input.gives(&parameter.source, key)
+            self.signature.gives(&parameter.source, key)
                 || is_struct && self.all.contains(&address(&arguments[key]))
         };
         let edit: &Edit<'_> = &|value| match address(value) {
@@ -121,7 +124,7 @@ impl<'a> Inquiry<'a> {
         }
         let (Suspect { key, nodes, .. }, field) = (*suspects.first()?, field_of(suspects)?);
         let mut owners = nodes.iter().copied();
-        let owner = owners.find(|id| self.input.checker.nodes[*id].property(field).is_some());
+        let owner = owners.find(|id| self.signature.checker.nodes[*id].property(field).is_some());
         let node = owner.or(nodes.last().copied())?;
         Some(Alias { node, key: key.into(), field: owner.map(|_| field) })
     }

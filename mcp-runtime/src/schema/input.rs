@@ -12,7 +12,7 @@ use super::alias;
 use super::header_params::{HeaderParam, header_params};
 use super::limits::admit;
 use super::node::{Checker, Types};
-use super::parameter::Parameter;
+use super::parameter::{Parameter, Read, Signature, Source};
 use super::problem::Findings;
 use super::rules::{Alias, Outcome, Repair, Rules, UnknownKeys};
 use crate::json;
@@ -77,6 +77,29 @@ impl Input {
         input.served = schema.to_string();
         input.arguments = json::object(schema["properties"].take()).into_iter().collect();
         Ok(input)
+    }
+
+    fn signature(&self) -> Signature<'_> {
+        Signature { parameters: &self.parameters, checker: &self.checker }
+    }
+
+    /// The name of a parameter's argument, unless it is flattened.
+    pub fn name_of(&self, parameter: usize) -> Option<&'static str> {
+        match self.parameters[parameter].source {
+            Source::Named(name) => Some(name),
+            Source::Flattened { .. } => None,
+        }
+    }
+
+    /// Hands a parameter's share of checked arguments to `read`, and notes why it refuses them.
+    pub fn read(
+        &self,
+        parameter: usize,
+        arguments: &Value,
+        read: &mut Read<'_>,
+        findings: &mut Findings,
+    ) {
+        self.signature().read(parameter, arguments, read, findings);
     }
 
     /// Checks the arguments of a call, and repairs them in place.
@@ -147,7 +170,7 @@ impl Input {
             let rules = Rules { aliases: &aliases, lists_strangers: true, ..rules };
             let mut view = arguments.clone();
             let (repaired, mut verdict) = self.repair(&mut view, &rules);
-            if let Some(alias) = alias::find(self, &view, &mut verdict) {
+            if let Some(alias) = alias::find(self.signature(), &view, &mut verdict) {
                 let mut known = self.aliases.lock();
                 if !known.contains(&alias) {
                     *known = known.iter().cloned().chain([alias]).collect();
@@ -157,7 +180,9 @@ impl Input {
             let is_changed = repaired.is_rewritten || !repaired.repairs.is_empty();
             if verdict.findings.count > 0 {
                 *arguments = view;
-            } else if repaired.is_rewritten || is_changed && !self.is_readable(arguments) {
+            } else if repaired.is_rewritten
+                || is_changed && !self.signature().is_readable(arguments)
+            {
                 *arguments = self.least_repaired(arguments, view, &repaired.repairs, rules);
             }
             return verdict.findings;
@@ -183,7 +208,7 @@ impl Input {
             }
             let (wider, mut value) = ([&spared[..], &group].concat(), sent.clone());
             let walked = self.checker.repair(&mut value, &Rules { spared: &wider, ..rules });
-            if !walked.is_exhausted && self.is_readable(&value) {
+            if !walked.is_exhausted && self.signature().is_readable(&value) {
                 (spared, best) = (wider, value);
             }
         }

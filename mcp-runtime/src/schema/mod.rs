@@ -29,6 +29,7 @@ mod problem;
 mod rules;
 mod slip;
 mod union;
+mod visit;
 mod walk;
 
 #[cfg(feature = "cli")]

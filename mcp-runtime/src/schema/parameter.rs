@@ -4,7 +4,6 @@ use std::fmt::{self, Display};
 
 use serde_json::Value;
 
-use super::input::Input;
 use super::node::{Checker, Node, NodeId, Others, Types};
 use super::problem::{Findings, Preview};
 use crate::decode::{Misfit, Probe, Reader, Step, locate};
@@ -37,19 +36,18 @@ impl Source {
     }
 }
 
-type Read<'r> = dyn FnMut(Reader<'_>) -> Result<(), Misfit> + 'r;
+pub(super) type Read<'r> = dyn FnMut(Reader<'_>) -> Result<(), Misfit> + 'r;
 
-impl Input {
-    /// The name of a parameter's argument, unless it is flattened.
-    pub fn name_of(&self, parameter: usize) -> Option<&'static str> {
-        match self.parameters[parameter].source {
-            Source::Named(name) => Some(name),
-            Source::Flattened { .. } => None,
-        }
-    }
+/// The parameters of a function, with the schema of their arguments.
+#[derive(Clone, Copy)]
+pub(super) struct Signature<'a> {
+    pub parameters: &'a [Parameter],
+    pub checker: &'a Checker,
+}
 
+impl Signature<'_> {
     /// Whether an argument goes to a parameter.
-    pub(super) fn gives(&self, source: &Source, key: &str) -> bool {
+    pub fn gives(&self, source: &Source, key: &str) -> bool {
         let root = &self.checker.nodes[0];
         source.claims(key)
             || matches!(source, Source::Flattened { takes_rest: true, .. })
@@ -72,14 +70,13 @@ impl Input {
     }
 
     /// Whether serde takes these arguments. One that is left out is no concern of serde's.
-    pub(super) fn is_readable(&self, arguments: &Value) -> bool {
+    pub fn is_readable(&self, arguments: &Value) -> bool {
         self.parameters.iter().all(|Parameter { source, probe }| match source {
             Source::Named(name) if arguments.get(name).is_none() => true,
             _ => self.feed(source, arguments, &mut |reader| probe(reader)).is_ok(),
         })
     }
 
-    /// Hands a parameter's share of checked arguments to `read`, and notes why it refuses them.
     pub fn read(
         &self,
         parameter: usize,

@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::call::Work;
-use crate::handler::Definition;
+use crate::call::{Context, Work};
+use crate::handler::{Definition, Outcome};
 use crate::wire::Method;
-use crate::{Context, Outcome};
 
 pub(crate) type Wrapper = Arc<dyn Fn(Call, Next) -> Work<Outcome> + Send + Sync>;
 
@@ -85,7 +84,7 @@ impl Next {
     /// # Errors
     /// The handler's own. Arguments that a tool refuses are no `Err`, but an outcome that
     /// [`is_error`](Outcome::is_error).
-    pub async fn run(self, call: Call) -> crate::Result<Outcome> {
+    pub async fn run(self, call: Call) -> anyhow::Result<Outcome> {
         if let Some(wrapper) = self.wrappers.get(self.depth) {
             return wrapper(call, Self { wrappers: self.wrappers.clone(), depth: self.depth + 1 })
                 .await;

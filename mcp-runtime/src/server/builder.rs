@@ -10,9 +10,9 @@ use super::ServerHandle;
 use super::around::Wrapper;
 use super::config::Config;
 use super::state::{Owner, SharedState};
-use crate::handler::Definition;
-use crate::model::Kind;
-use crate::{Call, Next, Notification, Outcome, Prompt, Resource, Service, Tool};
+use crate::handler::{Definition, Outcome, Prompt, Resource, Service, Tool};
+use crate::model::{Kind, Notification};
+use crate::server::{Call, Next};
 
 /// An MCP server. Add handlers and settings, then [`run`](Self::run) it.
 ///
@@ -176,7 +176,7 @@ impl Server {
     /// ```
     pub fn around<F>(mut self, wrapper: impl Fn(Call, Next) -> F + Send + Sync + 'static) -> Self
     where
-        F: Future<Output = crate::Result<Outcome>> + Send + 'static,
+        F: Future<Output = anyhow::Result<Outcome>> + Send + 'static,
     {
         let wrapper: Wrapper = Arc::new(move |call, next| Box::pin(wrapper(call, next)));
         self.config.wrappers = self.config.wrappers.iter().cloned().chain([wrapper]).collect();

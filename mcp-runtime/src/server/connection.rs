@@ -9,12 +9,12 @@ use super::dispatch::Dispatcher;
 use super::plan::Execution;
 use super::running::RunningServer;
 use super::subscriptions::SubscriptionGuard;
-use crate::call::{Outbox, Responder, Session, spawn_on};
+use crate::call::{Direction, DropReason, Outbox, Responder, Session, spawn_on};
 use crate::error::{Error, code};
-use crate::jsonrpc::{self, Message, Params};
+use crate::jsonrpc::{self, Message, Params, RequestId};
+use crate::model::Revision;
 use crate::sync::Mutex;
 use crate::wire::notifications;
-use crate::{Direction, DropReason, RequestId, Revision};
 
 pub(crate) struct Connection {
     pub running: Arc<RunningServer>,
@@ -58,7 +58,10 @@ impl Connection {
                 while let Some(change) = changes.as_slice().first() {
                     if outbox.send(&notifications::change(change, None)).await.is_err() {
                         // They stay pending for the client's next stream.
-                        return changes.for_each(|change| listener.hear(&change));
+                        for change in changes {
+                            listener.hear(&change);
+                        }
+                        return;
                     }
                     changes.next();
                 }

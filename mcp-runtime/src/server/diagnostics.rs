@@ -10,8 +10,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::layer::{Layer, SubscriberExt};
 
-use crate::TracingLayer;
-use crate::call::is_inside_handler;
+use crate::call::{TracingLayer, is_inside_handler};
 use crate::sync::RwLock;
 
 /// What any server in this process forwards. Each event is still checked against its own server's.

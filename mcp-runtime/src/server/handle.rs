@@ -6,13 +6,12 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::state::SharedState;
-use crate::call::{loggable, trace_value};
-use crate::handler::Definition;
+use crate::call::{Direction, DropReason, Drops, loggable, trace_value};
+use crate::error::Error;
+use crate::handler::{Definition, Prompt, Resource, Service, Tool};
+use crate::model::{Level, Notification};
 use crate::wire::{Change, List};
-use crate::{
-    Direction, DropReason, Drops, Error, Level, Notification, Prompt, Resource, Service, Tool,
-    jsonrpc, model,
-};
+use crate::{jsonrpc, model};
 
 /// Changes a running server and notifies its clients. It is cheap to clone, and works from any thread.
 ///

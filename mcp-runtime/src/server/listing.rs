@@ -7,11 +7,11 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine as _};
 use super::config::Config;
 use super::plan::Plan;
 use super::registry::Registry;
-use crate::call::{Origin, Work};
+use crate::call::{Context, Origin, Work};
+use crate::error::Error;
 use crate::handler::{Definition, TaskMode};
 use crate::jsonrpc::Params;
 use crate::wire::{List, Method, Page, Reply, RequestMeta, render_resource};
-use crate::{Context, Error};
 
 /// Where an item stands: its handler's position and, among a template's resources, its URI.
 #[derive(Default, PartialEq, PartialOrd)]

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::call::States;
+use crate::error::Error;
 use crate::handler::uri::{self, Likeness};
 use crate::handler::{Candidate, Definition};
+use crate::json;
 use crate::model::Kind;
 use crate::wire::List;
-use crate::{Error, json};
 
 #[derive(Default)]
 pub(crate) struct Registry {

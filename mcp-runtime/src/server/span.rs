@@ -3,10 +3,11 @@
 use serde_json::Value;
 use tracing::{Span, field};
 
-use crate::jsonrpc::Params;
+use crate::error::Error;
+use crate::json;
+use crate::jsonrpc::{Params, RequestId};
 use crate::model::Kind;
 use crate::wire::{Method, RequestMeta};
-use crate::{Error, RequestId, json};
 
 pub(super) fn of(method: Method, id: &RequestId, params: &Params<'_>, meta: &RequestMeta) -> Span {
     let subject = |kind| {

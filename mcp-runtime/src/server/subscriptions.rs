@@ -9,11 +9,12 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 use super::registry::Registry;
-use crate::call::{DropLog, Outbox, Session, Urgency, until, with_buffer};
+use crate::call::{DropLog, DropReason, Outbox, Session, Urgency, until, with_buffer};
+use crate::error::Error;
 use crate::handler::uri::fingerprint;
+use crate::model::Level;
 use crate::sync::{Mutex, RwLock};
 use crate::wire::{Change, notifications};
-use crate::{DropReason, Error, Level};
 
 /// Changes that come within this time of the first are sent together, each once.
 const MERGING_TIME: Duration = Duration::from_millis(20);
@@ -179,7 +180,10 @@ impl Subscriptions {
 
     pub fn announce(&self, change: &Change) {
         let Change::Resource(uri) = change else {
-            return self.listeners.lock().values().for_each(|listener| listener.hear(change));
+            for listener in self.listeners.lock().values() {
+                listener.hear(change);
+            }
+            return;
         };
         let fingerprint = fingerprint(uri);
         // Dispatch locks the registry before the listeners, so they may not stay locked here.
@@ -197,7 +201,9 @@ impl Subscriptions {
     pub fn announce_everything(&self) {
         for listener in self.all() {
             let wanted: Vec<_> = listener.interest.lock().wanted.keys().cloned().collect();
-            wanted.iter().for_each(|change| listener.hear(change));
+            for change in &wanted {
+                listener.hear(change);
+            }
         }
     }
 
@@ -206,7 +212,9 @@ impl Subscriptions {
         legacy.retain(|listener| {
             listener.session.as_ref().is_some_and(|session| session.handshake.read().is_some())
         });
-        legacy.iter().for_each(|listener| listener.push(method, message, Urgency::Ordinary, drops));
+        for listener in &legacy {
+            listener.push(method, message, Urgency::Ordinary, drops);
+        }
         if self.has_modern_clients.load(Relaxed) {
             drops.outbound(method, DropReason::NotInRevision);
         } else if legacy.is_empty() {
@@ -244,7 +252,9 @@ impl Subscriptions {
         if listener.session.as_ref().is_some_and(|session| session.is_stream) {
             let mut held = self.held_logs.lock();
             listener.has_finished_handshake.store(true, Relaxed);
-            held.drain(..).for_each(|(level, data)| listener.log(level, &data, drops));
+            for (level, data) in held.drain(..) {
+                listener.log(level, &data, drops);
+            }
         }
     }
 
@@ -256,7 +266,9 @@ impl Subscriptions {
         if let Some(listener) = listener.filter(|listener| !listener.is_modern.load(Relaxed)) {
             listener.is_modern.store(true, Relaxed);
             let held = std::mem::take(&mut *self.held_logs.lock());
-            held.iter().for_each(|_| drops.outbound(notifications::LOG, DropReason::NotInRevision));
+            for _ in held {
+                drops.outbound(notifications::LOG, DropReason::NotInRevision);
+            }
         }
     }
 }

@@ -4,9 +4,9 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
-use crate::Revision::{self, V2025_03_26, V2025_06_18, V2025_11_25};
 use crate::json::{self, Object};
-use crate::{Content, ResourceInfo};
+use crate::model::Revision::{self, V2025_03_26, V2025_06_18, V2025_11_25};
+use crate::model::{Content, ResourceInfo};
 
 /// Members that arrived after the first revision, and mean the same in every kind of object.
 const INTRODUCED: [(&str, Revision); 4] = [

@@ -11,9 +11,10 @@ pub(crate) use super::header_names::{METHOD, NAME, REVISION, SESSION};
 use super::request_meta::{text_of, undeclared, unsupported};
 use super::{Handshake, Method, key};
 use crate::error::{Error, code};
+use crate::json;
 use crate::jsonrpc::{Message, Request};
+use crate::model::Revision;
 use crate::schema::HeaderParam;
-use crate::{Revision, json};
 
 /// How a POST is served.
 #[derive(Clone, Copy, PartialEq)]

@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 
 use super::RequestMeta;
 use super::reply::{Reply, message_json};
-use crate::Revision::{self, V2025_06_18, V2025_11_25};
-use crate::error::{Error, code};
+use crate::error::{Error, ErrorKind, code};
 use crate::json::{self, Object};
 use crate::jsonrpc::{self, Params};
+use crate::model::Revision::{self, V2025_06_18, V2025_11_25};
+use crate::model::{Answer, Content, Root, Sampled, Sampling};
 use crate::schema::form::Form;
-use crate::{Answer, Content, ErrorKind, Root, Sampled, Sampling};
 
 const ELICIT: &str = "elicitation/create";
 

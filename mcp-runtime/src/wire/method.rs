@@ -1,8 +1,8 @@
 //! The methods of the protocol, and the revisions that have them.
 
 use crate::error::{Error, code};
-use crate::model::Kind;
-use crate::{Revision, json};
+use crate::json;
+use crate::model::{Kind, Revision};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Method {

@@ -28,7 +28,7 @@ pub(crate) use {
     request_meta::{Handshake, LogFilter, RequestMeta},
 };
 
-use crate::Revision;
+use crate::model::Revision;
 
 /// The keys of `_meta` that the protocol defines.
 pub(crate) mod key {

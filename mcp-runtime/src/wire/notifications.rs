@@ -4,9 +4,11 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Change, key};
+use crate::error::Error;
 use crate::json::{self, Object};
-use crate::model::Kind;
-use crate::{Error, Level, RequestId, Revision, jsonrpc};
+use crate::jsonrpc;
+use crate::jsonrpc::RequestId;
+use crate::model::{Kind, Level, Revision};
 
 pub(crate) const LOG: &str = "notifications/message";
 pub(crate) const PROGRESS: &str = "notifications/progress";

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::{List, downgrade, key};
 use crate::error::{Error, code};
 use crate::json::{self, Object};
-use crate::model::Kind;
-use crate::{
-    CacheHint, Content, Implementation, Message, RequestId, ResourceContents, Revision, ToolOutput,
+use crate::jsonrpc::RequestId;
+use crate::model::{
+    CacheHint, Content, Implementation, Kind, Message, ResourceContents, Revision, ToolOutput,
 };
 
 /// The result of a request, in no particular revision.

@@ -10,7 +10,7 @@ use super::{Method, key};
 use crate::error::{Error, code};
 use crate::json::{self, Object, Text};
 use crate::jsonrpc::Params;
-use crate::{Implementation, Level, Revision};
+use crate::model::{Implementation, Level, Revision};
 
 /// What a client says about itself.
 #[derive(Debug, Default)]

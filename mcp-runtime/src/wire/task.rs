@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 
 use super::{Reply, RequestMeta, key};
 use crate::error::{Error, code};
-use crate::{RequestId, Revision, jsonrpc};
+use crate::jsonrpc;
+use crate::jsonrpc::RequestId;
+use crate::model::Revision;
 
 pub(crate) const EXTENSION: &str = "io.modelcontextprotocol/tasks";
 const NOTIFICATION: &str = "notifications/tasks";

@@ -7,9 +7,11 @@ use serde_json::Value;
 
 use super::dialogue::Dialogue;
 use super::seal::random;
+use crate::call::Context;
+use crate::error::{Error, ErrorKind};
+use crate::model::{Answer, Root, Sampled, Sampling};
 use crate::schema::form::Form;
 use crate::wire::input_request::{InputRequest, read_answer, read_roots, read_sampled};
-use crate::{Answer, Context, Error, ErrorKind, Root, Sampled, Sampling};
 
 impl Context {
     /// Asks the user to fill in a form with the fields of `T`. Never ask for a secret this way;

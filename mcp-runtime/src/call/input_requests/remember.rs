@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::dialogue::Dialogue;
-use crate::Context;
+use crate::call::Context;
 
 /// What the work given to [`Context::remember`] may return: a value that is `Serialize` and
 /// `Deserialize`, or a `Result` of one. `Shape` is inferred. This trait is sealed.

@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::call::{Exchange, Urgency};
+use crate::error::Error;
 use crate::sync::Mutex;
 use crate::wire::input_request::InputRequest;
 use crate::wire::notifications;
-use crate::{Error, json, jsonrpc};
+use crate::{json, jsonrpc};
 
 /// The ids of the questions that the client still has to answer.
 #[derive(Default)]

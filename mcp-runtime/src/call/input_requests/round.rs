@@ -13,7 +13,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Value, json};
 
 use super::seal::{self, Digest, Seal};
-use crate::Error;
+use crate::error::Error;
 use crate::json::{self, Object};
 use crate::sync::Mutex;
 use crate::wire::Reply;

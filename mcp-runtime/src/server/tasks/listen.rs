@@ -9,8 +9,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::store::{Reader, TaskStore};
 use super::watch::Watch;
-use crate::Error;
 use crate::call::{BoxFuture, Context, Exchange, Urgency};
+use crate::error::Error;
 use crate::json::Object;
 use crate::server::extension::Feed;
 use crate::wire::{RequestMeta, task};

@@ -8,9 +8,10 @@ use serde_json::value::RawValue;
 
 use super::settings::TaskSettings;
 use crate::call::task::Notes;
+use crate::error::Error;
 use crate::json::Object;
+use crate::model::Revision;
 use crate::wire::task::{Status, Task, timestamp};
-use crate::{Error, Revision};
 
 /// Rises when an older release could no longer use a record. Older formats must stay readable.
 const FORMAT: u64 = 1;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::Server;
 use crate::handler::Definition;
+use crate::server::Server;
 use crate::server::config::FOR_EVER;
 
 #[derive(Clone, Copy)]

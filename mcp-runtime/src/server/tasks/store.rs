@@ -7,9 +7,10 @@ use super::settings::TaskSettings;
 use super::watch::Watchers;
 use crate::call::input_requests::seal::random;
 use crate::call::{Gauge, Origin};
+use crate::error::Error;
+use crate::json;
 use crate::server::backend::{Admission, Backend, Event, Keeping, Unavailable};
 use crate::wire::task::timestamp;
-use crate::{Error, json};
 
 /// 128 random bits, in hexadecimal digits so that no id looks like an option on a command line.
 const ID_LENGTH: usize = 32;

@@ -13,7 +13,11 @@ use super::record::Record;
 use super::settings::TaskSettings;
 use super::store::{Reader, TaskStore};
 use crate::call::task::TaskChannel;
-use crate::call::{Exchange, Origin, Outbox, Responder, Session, Working};
+use crate::call::{Context, Exchange, Origin, Outbox, Responder, Session, Working};
+use crate::error::Error;
+use crate::json;
+use crate::jsonrpc::RequestId;
+use crate::model::{Revision, ToolOutput};
 use crate::server::RunningServer;
 use crate::server::backend::{
     self, Admission, Backend, Event, Keeping, LeaseGuard, Pending, Stored, Subscriber, Unavailable,
@@ -21,7 +25,6 @@ use crate::server::backend::{
 use crate::server::config::Config;
 use crate::wire::task::{Status, Task};
 use crate::wire::{Handshake, Reply};
-use crate::{Context, Error, RequestId, Revision, ToolOutput, json};
 
 const LEASE: Duration = Duration::from_secs(30);
 
@@ -101,7 +104,7 @@ impl Replica {
         let (outbox, mut response) = (Outbox::new(1 << 20), Vec::new());
         let meta = Handshake::anonymous(Revision::NEWEST).into();
         let session =
-            Session::new(RunningServer::start(crate::Server::new("replica", "1"))?, false);
+            Session::new(RunningServer::start(crate::server::Server::new("replica", "1"))?, false);
         let responder = Responder::new(outbox.clone());
         let working = Exchange::open(RequestId::number(1), meta, session, "slow".into(), responder);
         let working = working.unwrap();

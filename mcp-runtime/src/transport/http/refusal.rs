@@ -6,7 +6,8 @@ use http::{HeaderName, HeaderValue, StatusCode};
 
 use super::body::{EVENTS, HttpBody, Response};
 use crate::error::{Error, code};
-use crate::{RequestId, wire};
+use crate::jsonrpc::RequestId;
+use crate::wire;
 
 pub(super) struct Refusal {
     status: StatusCode,

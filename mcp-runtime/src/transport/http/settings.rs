@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::guard::Guard;
-use crate::Server;
-use crate::server::FOR_EVER;
+use crate::server::{FOR_EVER, Server};
 
 #[derive(Clone)]
 pub(super) struct HttpSettings {

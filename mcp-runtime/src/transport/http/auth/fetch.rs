@@ -17,28 +17,28 @@ pub(super) struct KeySource {
 }
 
 impl KeySource {
-    pub fn new(url: Url) -> crate::Result<Self> {
+    pub fn new(url: Url) -> anyhow::Result<Self> {
         // Fetches are minutes apart, by when the other side has closed the connection.
         let client = web::client_for(&url)?.pool_max_idle_per_host(0);
         Ok(Self { url, client: client.build()? })
     }
 
-    pub async fn fetch(&self, limit: Duration) -> crate::Result<Vec<Key>> {
+    pub async fn fetch(&self, limit: Duration) -> anyhow::Result<Vec<Key>> {
         let Ok(document) = tokio::time::timeout(limit, self.download()).await else {
-            crate::bail!("no complete answer came within {limit:?}");
+            anyhow::bail!("no complete answer came within {limit:?}");
         };
         Key::read_set(&document?)
     }
 
-    async fn download(&self) -> crate::Result<Vec<u8>> {
+    async fn download(&self) -> anyhow::Result<Vec<u8>> {
         let request = self.client.get(self.url.clone());
         let response =
             request.header(ACCEPT, "application/jwk-set+json, application/json").send().await?;
         if !response.status().is_success() {
-            crate::bail!("the answer has the status {}", response.status());
+            anyhow::bail!("the answer has the status {}", response.status());
         }
         let Some(document) = web::read_body(response, MAX_DOCUMENT_SIZE).await? else {
-            crate::bail!("the document is larger than {MAX_DOCUMENT_SIZE} bytes");
+            anyhow::bail!("the document is larger than {MAX_DOCUMENT_SIZE} bytes");
         };
         Ok(document)
     }

@@ -25,16 +25,16 @@ pub(super) struct Key {
 
 impl Key {
     /// Reads a JWKS. Keys of other kinds, or for other uses, do not spoil the rest.
-    pub fn read_set(document: &[u8]) -> crate::Result<Vec<Self>> {
+    pub fn read_set(document: &[u8]) -> anyhow::Result<Vec<Self>> {
         let mut document: Value = serde_json::from_slice(document)?;
         let Some(Value::Array(entries)) = document.get_mut("keys").map(Value::take) else {
-            crate::bail!("the document has no `keys` array");
+            anyhow::bail!("the document has no `keys` array");
         };
         let keys: Vec<_> = (entries.into_iter())
             .filter_map(|entry| Self::from_jwk(serde_json::from_value(entry).ok()?))
             .collect();
         if keys.len() > MAX_KEYS {
-            crate::bail!("the document has more than {MAX_KEYS} signing keys");
+            anyhow::bail!("the document has more than {MAX_KEYS} signing keys");
         }
         Ok(keys)
     }

@@ -119,7 +119,7 @@ impl KeyCache {
         })
     }
 
-    fn record(&self, outcome: crate::Result<Vec<Key>>) {
+    fn record(&self, outcome: anyhow::Result<Vec<Key>>) {
         match &outcome {
             Ok(keys) if keys.is_empty() => {
                 tracing::warn!(target: "mcp::auth", "the JWKS has no usable signing key");

@@ -89,7 +89,7 @@ impl Auth {
     pub fn verifier<F, Fut>(resource_url: impl Into<String>, verify: F) -> Self
     where
         F: Fn(String) -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = crate::Result<Caller>> + Send + 'static,
+        Fut: Future<Output = anyhow::Result<Caller>> + Send + 'static,
     {
         let verifier = Verifier(Arc::new(move |token| Box::pin(verify(token))));
         Self::new(resource_url.into(), Check::Verifier(verifier))

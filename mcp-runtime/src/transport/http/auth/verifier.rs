@@ -10,7 +10,7 @@ use super::caller::Caller;
 use super::denial::TokenFault;
 use crate::error::{Error, ErrorKind};
 
-type Verdict = Pin<Box<dyn Future<Output = crate::Result<Caller>> + Send>>;
+type Verdict = Pin<Box<dyn Future<Output = anyhow::Result<Caller>> + Send>>;
 
 #[derive(Clone)]
 pub(super) struct Verifier(pub Arc<dyn Fn(String) -> Verdict + Send + Sync>);

@@ -1,0 +1,134 @@
+//! A definition at work: it checks the arguments, starts the handler and completes the result.
+
+use std::future;
+
+use serde_json::Value;
+
+use super::arguments::Arguments;
+use super::definition::Definition;
+use super::outcome::Outcome;
+use crate::call::{Context, Work};
+use crate::error::Error;
+use crate::json;
+use crate::model::{Kind, ToolOutput};
+use crate::schema::{Findings, Output, Policy, list_problems};
+use crate::wire::Reply;
+
+/// How many unknown keys one handler reports, since a peer can invent them without end.
+const MOST_REPORTED: usize = 64;
+
+impl Definition {
+    /// Repairs the arguments of a call in place, or says everything that is wrong with them.
+    pub(crate) fn check(
+        &self,
+        arguments: &mut Value,
+        digits: Option<&Value>,
+        ignored_keys: &[String],
+    ) -> Result<(), String> {
+        let Some(input) = &self.input else { return Ok(()) };
+        let is_tool = self.kind == Kind::Tool;
+        let policy = Policy {
+            is_strict: self.is_strict(),
+            // Hosts show a prompt or a template as a form, and send "" for a field left blank.
+            has_blanks: !is_tool,
+            ignored_keys: if is_tool { ignored_keys } else { &[] },
+            digits,
+        };
+        let findings = input.check(arguments, &policy);
+        if findings.count > 0 {
+            return Err(self.list_problems(&findings));
+        }
+        for path in findings.ignored {
+            self.report_ignored(path);
+        }
+        Ok(())
+    }
+
+    fn list_problems(&self, findings: &Findings) -> String {
+        let heading = format_args!("Invalid arguments for {} `{}`", self.kind.noun(), self.key());
+        list_problems(heading, findings)
+    }
+
+    fn report_ignored(&self, path: String) {
+        // The same key in every item of a list is one mistake.
+        let key: String = path.split(['[', ']']).step_by(2).collect();
+        let mut reported = self.reported.lock();
+        let is_new = reported.len() < MOST_REPORTED && reported.insert(key);
+        drop(reported);
+        if is_new {
+            tracing::warn!(
+                "{} `{}` ignored the unknown argument {path:?}",
+                self.kind.noun(),
+                self.name
+            );
+        }
+    }
+
+    /// Starts the handler on arguments that [`Self::check`] has passed.
+    pub(crate) fn start(&self, arguments: Value, ctx: Context) -> Work<Outcome> {
+        let mut arguments = Arguments::new(self.input.as_ref(), arguments, ctx);
+        (self.run)(&mut arguments).unwrap_or_else(|| {
+            Box::pin(future::ready(match arguments.failure {
+                Some(error) => Err(error.into()),
+                None => self.refusal(self.list_problems(&arguments.findings)),
+            }))
+        })
+    }
+
+    /// The answer to bad arguments. A model reads a tool's result, but never a protocol error.
+    pub(crate) fn refusal(&self, text: String) -> anyhow::Result<Outcome> {
+        match self.kind {
+            Kind::Tool => Ok(Outcome(Reply::Tool(ToolOutput::error(text)))),
+            Kind::Prompt | Kind::Resource => Err(Error::invalid_params(text).into()),
+        }
+    }
+
+    /// Completes what the handler returned. `uri` is the one that a resource was read by.
+    pub(crate) fn finish(&self, mut outcome: Outcome, uri: &str) -> Outcome {
+        match &mut outcome.0 {
+            Reply::Tool(result) => {
+                if let Some(output) = self.output.as_ref().filter(|_| !result.is_error) {
+                    *result = fit(std::mem::take(result), output);
+                }
+            }
+            Reply::Prompt { description, .. } => {
+                *description = self.listing.members.get("description").cloned();
+            }
+            Reply::Contents(contents, cache) => {
+                *cache = self.cache;
+                // A shared cache would hand it to callers who lack the scopes.
+                cache.public &= self.scopes.is_empty();
+                for part in contents {
+                    if part.uri().is_empty() {
+                        part.0.insert("uri".into(), uri.into());
+                    }
+                    if let Some(mime_type) = self.text("mimeType") {
+                        part.0.entry("mimeType").or_insert_with(|| mime_type.into());
+                    }
+                }
+            }
+            _ => {}
+        }
+        outcome
+    }
+}
+
+/// Gives a result the shape of its schema. A client would discard one that breaks it.
+fn fit(mut result: ToolOutput, output: &Output) -> ToolOutput {
+    let Some(checker) = &output.checker else {
+        return match result.structured.take() {
+            Some(json) => result.with_json(output.wrapped, json),
+            None => result,
+        };
+    };
+    let Some(Ok(mut value)) = result.structured.as_deref().map(json::parse) else {
+        return ToolOutput::error(
+            "The tool has an output schema, but returned no structured content",
+        );
+    };
+    let findings = checker.check_exactly(&mut value);
+    if findings.count == 0 {
+        return result;
+    }
+    ToolOutput::error(list_problems("The tool's result does not fit its output schema", &findings))
+}
