@@ -8,6 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, MutexGuard, OnceLock};
 use std::task::Waker;
 
+use tokio::time::Instant;
+
 use super::drops::DropReason;
 use super::host::Host;
 use super::in_flight::Stoppable;
@@ -299,7 +301,14 @@ impl Stoppable for Exchange {
 
     fn shut_down(self: Arc<Self>) -> BoxFuture<()> {
         let cause = "The request was not done when the server had to shut down";
-        Box::pin(self.interrupt(cause.into(), |text| Err(Error::internal(text))))
+        Box::pin(async move {
+            self.clone().interrupt(cause.into(), |text| Err(Error::internal(text))).await;
+            // An earlier outcome may be waiting for the client to read its progress.
+            let deadline = Instant::now() + READING_TIME * 2;
+            while !self.path.lock().lifecycle.has_ended() && Instant::now() < deadline {
+                tokio::time::sleep(READING_TIME / 20).await;
+            }
+        })
     }
 
     fn abandon(&self) {

@@ -60,6 +60,10 @@ impl<R, T> Lifecycle<R, T> {
         self.is_stopped
     }
 
+    pub fn has_ended(&self) -> bool {
+        matches!(self.phase, Phase::Ended)
+    }
+
     /// Whether the handler's future is to be dropped now.
     pub fn may_drop_handler(&self) -> bool {
         self.is_stopped && self.in_handler == 0

@@ -77,7 +77,7 @@ impl RunningServer {
         }))
     }
 
-    /// Runs a job on the runtime.
+    /// Runs a request's work on the runtime.
     pub fn spawn(&self, execution: Execution) {
         self.executor.spawn(execution);
     }
