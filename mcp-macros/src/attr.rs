@@ -13,8 +13,9 @@ pub type Key = (&'static str, &'static str);
 
 pub const CRATE: Key = ("crate", "crate = path::to::mcp");
 
-/// The one key whose value goes in parentheses.
+// The keys whose value goes in parentheses.
 pub const TASK: Key = ("task", "task`, `task(required)` or `task(deferred)");
+pub const JOB: Key = ("job", "job` or `job(join)");
 
 /// An option, with the key that errors about it underline.
 pub struct Keyed<T> {
@@ -73,8 +74,8 @@ impl Settings {
             self.mentioned.push(name);
             return self.settings.push(Setting { key, example, value });
         }
-        let advice = if key == TASK.0 {
-            "only a tool can run as a task".into()
+        let advice = if key == TASK.0 || key == JOB.0 {
+            format!("only a tool can run as a {key}")
         } else if let Some(name) = closest(&key.to_string(), keys) {
             self.mentioned.push(name);
             format!("did you mean `{name}`?")
@@ -137,7 +138,7 @@ fn setting(input: ParseStream<'_>, keys: &[Key]) -> syn::Result<(Ident, Option<E
     if input.is_empty() || input.peek(Token![,]) || input.peek(Ident::peek_any) {
         return Ok((key, None));
     }
-    if key == TASK.0 && input.peek(token::Paren) {
+    if (key == TASK.0 || key == JOB.0) && input.peek(token::Paren) {
         return Ok((key, Some(input.parse()?)));
     }
     if !input.peek(Token![=]) {
@@ -217,6 +218,13 @@ pub fn task_mode(value: Option<&Expr>) -> Option<&'static str> {
         "deferred" => Some("Deferred"),
         _ => None,
     }
+}
+
+/// `job` or `job(join)`. Gives whether it joins.
+pub fn job_mode(value: Option<&Expr>) -> Option<bool> {
+    let Some(value) = value else { return Some(false) };
+    let Expr::Paren(inner) = value else { return None };
+    path(Some(ungroup(&inner.expr)))?.is_ident("join").then_some(true)
 }
 
 pub fn string(value: Option<&Expr>) -> Option<LitStr> {

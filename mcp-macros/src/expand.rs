@@ -75,6 +75,7 @@ fn options(handler: &Handler) -> TokenStream {
         quote!(#method(#value))
     }));
     calls.extend(handler.timeout.iter().map(|Keyed { value, .. }| quote!(timeout(#value))));
+    calls.extend(handler.heartbeat.iter().map(|Keyed { value, .. }| quote!(heartbeat(#value))));
     calls.extend(handler.scopes.iter().map(|scope| quote!(scope(#scope))));
     if let Some(uri) = &handler.uri {
         let (ttl, public) = (handler.ttl.unwrap_or(0), handler.public);
@@ -98,7 +99,8 @@ fn options(handler: &Handler) -> TokenStream {
         let mode = format_ident!("{value}");
         with_tasks(key, &quote!(task(__mcp::TaskMode::#mode)))
     });
-    quote!(#(__draft.#calls;)* #(#task)*)
+    let job = handler.job.iter().map(|Keyed { key, value }| with_tasks(key, &quote!(job(#value))));
+    quote!(#(__draft.#calls;)* #(#task)* #(#job)*)
 }
 
 /// Sets an option if the runtime has the feature `tasks`, and is an error at its key otherwise.

@@ -38,6 +38,9 @@ use model::Kind;
 /// | `timeout = "60s"` | Ends a longer call with an `isError` result. |
 /// | `strict` | Refuses unknown arguments. `destructive` implies it, unless `strict = false`. |
 /// | `scopes = [".."]` | The OAuth scopes that a caller needs over HTTP. |
+/// | `job` | A call that outlasts the window goes on, and the model waits for it with `wait_for_job` (feature `tasks`). With `job(join)` a repeated call joins the running one. It implies the next two. |
+/// | `show_warnings` | Adds the call's `warning` and `error` logs to its result. |
+/// | `heartbeat = "10s"` | Repeats the latest progress at this period. |
 /// | `task` | Runs as a task for clients that take tasks (feature `tasks`). `task(required)` refuses the others, and `task(deferred)` waits for `Context::start_task`. |
 /// | `crate = path` | The runtime crate, if it is renamed or re-exported. |
 ///

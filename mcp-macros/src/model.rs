@@ -32,10 +32,12 @@ const TOOL_KEYS: &[Key] = &[
     ("idempotent", "idempotent = true"),
     ("open_world", "open_world = true"),
     attr::TASK,
+    attr::JOB,
+    ("heartbeat", "heartbeat = \"10s\""),
 ];
 
 /// The keys of a tool that are on or off. Each calls the method of its name on the runtime's `Draft`.
-const TOOL_FLAGS: &[Key] = &[("strict", "strict = true")];
+const TOOL_FLAGS: &[Key] = &[("strict", "strict = true"), ("show_warnings", "show_warnings")];
 
 const RESOURCE_KEYS: &[Key] = &[
     ("mime", "mime = \"text/markdown\""),
@@ -108,6 +110,9 @@ pub struct Handler {
     pub meta: Option<Expr>,
     pub hints: Vec<(&'static str, Keyed<bool>)>,
     pub flags: Vec<Keyed<bool>>,
+    /// Whether it joins.
+    pub job: Option<Keyed<bool>>,
+    pub heartbeat: Option<Keyed<u64>>,
     /// The name of the runtime's `TaskMode`.
     pub task: Option<Keyed<&'static str>>,
     /// In milliseconds, like `ttl`.
@@ -213,6 +218,7 @@ impl Handler {
             .collect();
         let mut duration = |key| milliseconds(settings.take(key, attr::string, errors)?, errors);
         let (timeout, ttl) = (duration("timeout"), value(duration("ttl")));
+        let heartbeat = duration("heartbeat");
         let parameters = function.sig.inputs.iter().filter_map(|input| match input {
             FnArg::Typed(typed) => Some(Parameter::read(typed, errors)),
             FnArg::Receiver(_) => None,
@@ -234,6 +240,8 @@ impl Handler {
                 .filter_map(|(key, _)| settings.take(key, attr::flag, errors))
                 .collect(),
             task: settings.take("task", attr::task_mode, errors),
+            job: settings.take("job", attr::job_mode, errors),
+            heartbeat,
             timeout,
             scopes: value(settings.take("scopes", attr::texts, errors)).unwrap_or_default(),
             ttl,

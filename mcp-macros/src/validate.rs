@@ -70,6 +70,17 @@ fn options(handler: &Handler, errors: &mut Errors) {
             "a tool cannot be both `read_only` and `destructive`; remove one",
         );
     }
+    if let (Some(_), Some(job)) = (&handler.task, &handler.job) {
+        let advice = "keep `job`, which gives a task to a client that takes tasks";
+        errors.add(&job.key, format!("a tool cannot be both a `task` and a `job`; {advice}"));
+    }
+    let is_hidden = |flag: &&Keyed<bool>| flag.key == "show_warnings" && !flag.value;
+    if let (Some(_), Some(flag)) = (&handler.job, handler.flags.iter().find(is_hidden)) {
+        errors.add(&flag.key, "a `job` always shows its warnings; remove this");
+    }
+    if let Some(Keyed { key, value: 0 }) = &handler.heartbeat {
+        errors.add(key, "a heartbeat needs a period above zero, as in `heartbeat = \"10s\"`");
+    }
     if let Some(Keyed { key, value: 0 }) = &handler.timeout {
         errors.add(key, "a timeout of zero would end every call; remove it to set no limit");
     }

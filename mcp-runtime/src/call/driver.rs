@@ -112,12 +112,10 @@ fn ending_of<T>(outcome: anyhow::Result<T>) -> Ending<T> {
 /// After a poll that is pending: asks to be woken by a stop, unless the handler is to be dropped.
 fn keeps_waiting(exchange: &Exchange, waker: &Waker) -> bool {
     let companion = exchange.companion.get().filter(|_| !exchange.stopped.is_raised());
-    if let Some(reply) = companion.and_then(|companion| companion.on_pending(waker)) {
+    if let Some(reply) = companion.and_then(|companion| companion.on_pending(exchange, waker)) {
         // Only a response to a legacy client ever has to wait, and that is never answered this way.
         drop(exchange.finish(reply.as_ref().err().map(Error::to_string), reply));
-        let mut path = exchange.path.lock();
-        path.lifecycle.stop();
-        exchange.pass_on_stop(path);
+        exchange.pass_on_stop(exchange.path.lock());
     }
     let mut path = exchange.path.lock();
     path.driver = Some(waker.clone());

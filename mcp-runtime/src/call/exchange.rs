@@ -4,7 +4,7 @@
 //! is why nothing follows the response or a cancellation, whichever thread tries.
 
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, MutexGuard, OnceLock};
 use std::task::Waker;
 
@@ -30,8 +30,11 @@ use crate::wire::{self, LogFilter, Reply, RequestMeta, notifications};
 
 /// Has a say in when and how a request ends, as the input requests of a call do.
 pub(crate) trait Companion: Send + Sync {
-    /// The handler is waiting. A reply answers the request without it.
-    fn on_pending(&self, waker: &Waker) -> Option<Result<Reply, Error>>;
+    /// The handler is waiting. A reply answers the request without it, and may be given only
+    /// after `interrupt_for_input` has succeeded.
+    fn on_pending(&self, exchange: &Exchange, waker: &Waker) -> Option<Result<Reply, Error>>;
+    /// The request is about to be answered with a task, and can still send notifications.
+    fn on_detach(&self, exchange: &Exchange);
     /// The request is about to be concluded, and can still send notifications.
     fn on_outcome(&self, exchange: &Exchange, reply: &mut Result<Reply, Error>);
 }
@@ -49,6 +52,8 @@ pub(crate) struct Exchange {
     pub(super) stopped: Flag,
     /// Whether anyone hears progress, so that a report which nobody hears takes no lock.
     pub(super) wants_progress: AtomicBool,
+    /// The least level of the logs that are kept for the result or a job, as a number.
+    kept_from: AtomicU8,
     pub(super) is_being_polled: AtomicBool,
 }
 
@@ -81,6 +86,7 @@ impl Exchange {
             companion: OnceLock::new(),
             path: Mutex::new(Path::new(responder)),
             stopped: Flag::default(),
+            kept_from: AtomicU8::new(u8::MAX),
             is_being_polled: AtomicBool::new(false),
         }
     }
@@ -115,7 +121,7 @@ impl Exchange {
 
     /// The least level that the client wants.
     #[inline]
-    fn log_threshold(&self) -> Option<Level> {
+    pub fn log_threshold(&self) -> Option<Level> {
         match self.meta.logs {
             LogFilter::Session => Some(self.session.level()),
             LogFilter::From(level) => Some(level),
@@ -124,8 +130,23 @@ impl Exchange {
     }
 
     #[inline]
-    pub(super) fn wants_log(&self, level: Level) -> bool {
+    pub(super) fn client_wants(&self, level: Level) -> bool {
         self.log_threshold().is_some_and(|least| level >= least)
+    }
+
+    #[inline]
+    pub(super) fn keeps(&self, level: Level) -> bool {
+        level as u8 >= self.kept_from.load(Relaxed)
+    }
+
+    /// Keeps the logs from a level up. The warnings among them are added to the result.
+    pub fn keep_logs(&self, least: Option<Level>) {
+        self.kept_from.store(least.map_or(u8::MAX, |level| level as u8), Relaxed);
+    }
+
+    /// Notes progress even if the client wants none, so that it can be told where the work stood.
+    pub fn keep_progress(&self) {
+        self.wants_progress.store(true, Relaxed);
     }
 
     pub fn is_task(&self) -> bool {
@@ -195,7 +216,7 @@ impl Exchange {
         if path.lost_logs > 0 {
             self.admit_losses(&mut path);
         }
-        if let Some(text) = failure.as_ref().filter(|_| self.wants_log(Level::Error)) {
+        if let Some(text) = failure.as_ref().filter(|_| self.client_wants(Level::Error)) {
             self.push_own_log(&path, Level::Error, text);
         }
         let has_unread_progress = self.session.is_stream
@@ -217,8 +238,13 @@ impl Exchange {
         }))
     }
 
-    fn end(&self, reply: Result<Reply, Error>) {
-        let destination = self.path.lock().lifecycle.end();
+    fn end(&self, mut reply: Result<Reply, Error>) {
+        let mut path = self.path.lock();
+        let (destination, warnings) = (path.lifecycle.end(), path.warnings.take());
+        drop(path);
+        if let (Some(warnings), Ok(Reply::Tool(output))) = (warnings, &mut reply) {
+            warnings.add_to(output);
+        }
         match destination {
             Some(Destination::Response(responder)) => self.respond(responder, reply),
             Some(Destination::Task(task)) => task.settle(self.mask().reply(reply)),
@@ -240,10 +266,17 @@ impl Exchange {
     /// Answers the request with `reply`, and lets the handler go on into a task. Returns `false`
     /// if the request has ended meanwhile.
     #[cfg_attr(not(feature = "tasks"), expect(dead_code, reason = "nothing becomes a task"))]
-    pub fn detach(&self, task: Arc<dyn TaskOutput>, reply: Reply) -> bool {
-        let Some(responder) = self.path.lock().lifecycle.detach(task) else { return false };
-        self.wants_progress.store(true, Relaxed);
-        self.respond(responder, Ok(reply));
+    pub fn detach(
+        &self,
+        task: Arc<dyn TaskOutput>,
+        reply: impl FnOnce() -> Result<Reply, Error>,
+    ) -> bool {
+        if let Some(companion) = self.companion.get() {
+            companion.on_detach(self);
+        }
+        let Some(responder) = self.path.lock().detach(&task) else { return false };
+        self.keep_progress();
+        self.respond(responder, reply());
         true
     }
 
@@ -266,24 +299,26 @@ impl Exchange {
         reply: fn(String) -> Result<Reply, Error>,
     ) {
         // The handler may end at once, and a shutdown must still wait for this response.
-        let (runs_on, _working) = {
+        let (runs_on, standing, _working) = {
             let mut path = self.path.lock();
             if !path.lifecycle.interrupt() {
                 return;
             }
             let runs_on =
                 path.lifecycle.has_unstoppable_work() || self.is_being_polled.load(Relaxed);
+            let standing = path.meter.as_ref().and_then(|meter| Some(meter.standing()?.0.clone()));
             self.host().in_flight().handlers.enter();
             self.pass_on_stop(path);
-            (runs_on, Working(self.clone()))
+            (runs_on, standing, Working(self.clone()))
         };
-        let text = if runs_on {
+        let mut text = if runs_on {
             format!(
                 "{cause}. Its work is still running and may yet complete, so check before repeating it."
             )
         } else {
             format!("{cause} and was stopped. What it had done by then has not been undone.")
         };
+        text.extend(standing.map(|report| format!(" It had reached: {report}.")));
         if let Some(waiting) = self.finish(Some(text.clone()), reply(text)) {
             waiting.await;
         }

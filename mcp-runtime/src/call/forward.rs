@@ -11,7 +11,7 @@ use tracing_subscriber::{Layer, Registry, layer};
 
 use super::Exchange;
 use super::driver::with_current;
-use super::log::send_log;
+use super::log::{is_wanted, send_log};
 use crate::json::Object;
 use crate::model::Level;
 
@@ -68,7 +68,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
             tracing::Level::INFO => Level::Info,
             _ => Level::Debug,
         };
-        if wanted && exchange.wants_log(level) {
+        if wanted && is_wanted(&exchange, level) {
             let mut fields = Fields::default();
             event.record(&mut fields);
             let mut data = fields.into_data();

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 use tracing_subscriber::filter::Targets;
 
+use super::alarms::Alarm;
 use super::drops::DropLog;
 use super::in_flight::InFlight;
 use super::mask::Secrets;
@@ -56,6 +57,15 @@ pub(crate) trait Host: Any + Send + Sync {
 }
 
 impl dyn Host {
+    /// Starts a task after a delay, unless the alarm has been dropped by then.
+    pub fn after(
+        &self,
+        delay: Duration,
+        task: impl Future<Output = ()> + Send + 'static,
+    ) -> Option<Alarm> {
+        self.in_flight().alarms.set(self.runtime()?, delay, Box::pin(task))
+    }
+
     /// Starts a task from any thread, even from a handler that goes on to compute.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         if let Some(runtime) = self.runtime() {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
+use super::alarms::Alarms;
 use super::signal::{BoxFuture, Gauge};
 use crate::error::{Error, code};
 use crate::jsonrpc::RequestId;
@@ -50,12 +51,13 @@ pub(crate) struct InFlight {
     /// Long responses that a transport still holds for their clients.
     pub unread: Gauge,
     pub blocking_calls: BlockingCalls,
+    pub(super) alarms: Alarms,
 }
 
 impl InFlight {
     pub fn new(blocking_calls: BlockingCalls) -> Self {
-        let (requests, tasks, handlers, shields, unread) = Default::default();
-        Self { requests, tasks, handlers, shields, unread, blocking_calls }
+        let (requests, tasks, handlers, shields, unread, alarms) = Default::default();
+        Self { requests, tasks, handlers, shields, unread, blocking_calls, alarms }
     }
 
     /// Takes on a request and counts its handler, unless `most` are in flight.

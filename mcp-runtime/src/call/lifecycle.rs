@@ -14,7 +14,8 @@ pub(super) enum Destination<R, T> {
 
 enum Phase<R, T> {
     Running(Destination<R, T>),
-    /// A timeout or a shutdown has stopped the handler, and will say so in its place.
+    /// A timeout, a shutdown or a round of questions has stopped the handler, and will answer in
+    /// its place.
     Interrupted(Destination<R, T>),
     /// The outcome is decided, and nothing but it may still be sent.
     Concluded(Destination<R, T>),
@@ -139,9 +140,10 @@ impl<R, T> Lifecycle<R, T> {
         destination
     }
 
-    /// The request has been answered without its handler, as when it needs input.
-    pub fn stop(&mut self) {
-        self.is_stopped = true;
+    /// The handler needs input, which only a response can ask for. Returns whether the caller is
+    /// the one to conclude the request.
+    pub fn interrupt_for_input(&mut self) -> bool {
+        matches!(self.phase, Phase::Running(Destination::Response(_))) && self.interrupt()
     }
 
     /// Returns whether the work may begin. After a stop, a handler that is kept for the sake of

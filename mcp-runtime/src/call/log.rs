@@ -56,7 +56,7 @@ impl Context {
 
     #[inline]
     fn is_heard(&self, level: Level) -> bool {
-        self.exchange.wants_log(level) || is_traced(level)
+        is_wanted(&self.exchange, level) || is_traced(level)
     }
 
     fn log_text(&self, level: Level, message: &dyn Display) -> Delivery {
@@ -86,14 +86,23 @@ pub(crate) fn loggable(data: &(impl Serialize + ?Sized)) -> Value {
     serde_json::to_value(data).unwrap_or_else(|error| format!("(not JSON: {error})").into())
 }
 
+#[inline]
+pub(super) fn is_wanted(exchange: &Exchange, level: Level) -> bool {
+    exchange.client_wants(level) || exchange.keeps(level)
+}
+
 /// Sends data that has been masked, if the client wants its level.
-pub(super) fn send_log(
+pub(crate) fn send_log(
     exchange: &Arc<Exchange>,
     level: Level,
     logger: &str,
     data: &(impl Serialize + ?Sized),
 ) -> Delivery {
-    if !exchange.wants_log(level) {
+    if exchange.keeps(level) {
+        let data = loggable(data);
+        exchange.path.lock().keep_log(level, logger, &data);
+    }
+    if !exchange.client_wants(level) {
         return Delivery::DONE;
     }
     Delivery::queue(exchange, notifications::LOG, Urgency::of(level), &|out| {

@@ -1,15 +1,35 @@
 //! Decides which progress reports are sent, and when. It does no I/O.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
+
+use super::pace::Pace;
 
 #[derive(Clone, Default)]
 pub(crate) struct Report {
     pub done: f64,
     pub total: Option<f64>,
     pub message: Option<Arc<str>>,
+}
+
+/// As in "Hashing, 412 of 900 (46%)".
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plain = |amount: f64| (amount * 100.0).round() / 100.0;
+        if let Some(message) = &self.message {
+            write!(f, "{}, ", crate::json::excerpt(message).replace(char::is_control, " "))?;
+        }
+        let done = plain(self.done);
+        match self.total.filter(|total| *total > 0.0) {
+            Some(total) => {
+                write!(f, "{done} of {} ({:.0}%)", plain(total), self.done / total * 100.0)
+            }
+            None => write!(f, "{done} done"),
+        }
+    }
 }
 
 pub(super) enum Verdict {
@@ -32,11 +52,17 @@ pub(super) struct Meter {
     /// The last of the handler's own values that was sent.
     sent_by_handler: Option<f64>,
     pub has_timer: bool,
+    pace: Pace,
 }
 
 impl Meter {
     pub fn latest(&self) -> Option<f64> {
         self.latest.as_ref().map(|report| report.done)
+    }
+
+    /// The handler's last report, and the time that its work seems to have left.
+    pub fn standing(&self) -> Option<(&Report, Option<Duration>)> {
+        Some((self.latest.as_ref()?, self.pace.time_left()))
     }
 
     /// `step` is the share of the total that is sent at once.
@@ -69,10 +95,11 @@ impl Meter {
     }
 
     /// Lets `send` try the report that is held back. Returns whether one is still held back.
-    pub fn flush(&mut self, send: impl FnOnce(&Report) -> bool) -> bool {
+    pub fn flush(&mut self, send: impl FnOnce(&Report, &Pace) -> bool) -> bool {
         let Some(latest) = self.latest.as_ref().filter(|_| self.is_pending) else { return false };
         let (done, lifted) = (latest.done, self.above_sent(latest));
-        if lifted.as_ref().is_none_or(send) {
+        self.pace.note(done, latest.total);
+        if lifted.as_ref().is_none_or(|report| send(report, &self.pace)) {
             self.sent = lifted.map(|report| (report.done, Instant::now())).or(self.sent);
             (self.sent_by_handler, self.is_pending) = (Some(done), false);
         }
@@ -80,7 +107,7 @@ impl Meter {
     }
 
     /// Lets `send` try a heartbeat, or the report that is held back if there is one.
-    pub fn beat(&mut self, send: impl FnOnce(&Report) -> bool) {
+    pub fn beat(&mut self, send: impl FnOnce(&Report, &Pace) -> bool) {
         if self.is_pending {
             self.flush(send);
             return;
@@ -88,7 +115,9 @@ impl Meter {
         let mut beat = self.latest.clone().unwrap_or_default();
         beat.done = just_above(self.sent.map_or(0.0, |(sent, _)| sent));
         // The total itself is left for the handler to report.
-        if beat.done.is_finite() && beat.total.is_none_or(|total| beat.done < total) && send(&beat)
+        if beat.done.is_finite()
+            && beat.total.is_none_or(|total| beat.done < total)
+            && send(&beat, &self.pace)
         {
             self.sent = Some((beat.done, Instant::now()));
         }

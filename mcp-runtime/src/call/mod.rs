@@ -1,6 +1,7 @@
 //! One request's life: its ordered path to the client, its progress and logs, and its end.
 
 // The request, and what it needs of its server and its transport.
+mod alarms;
 mod driver;
 mod exchange;
 mod host;
@@ -24,12 +25,14 @@ pub(crate) mod input_requests;
 mod log;
 mod mask;
 mod meter;
+pub(crate) mod pace;
 mod phase;
 mod progress;
 mod state;
 #[cfg(feature = "tasks")]
 pub(crate) mod task;
 mod trace;
+mod warnings;
 
 // Shared with the client.
 mod drops;
@@ -46,16 +49,18 @@ pub use progress::Track;
 pub use state::State;
 #[allow(unused_imports, reason = "each transport and module uses some of these")]
 pub(crate) use {
+    alarms::Alarm,
     driver::{Ending, Work, drive, is_inside_handler, on_blocking_thread},
     drops::DropLog,
     exchange::{Exchange, Working},
     forward::attach,
     host::{Host, Limits},
     in_flight::{BlockingCalls, InFlight, Stoppable},
-    log::loggable,
+    log::{loggable, send_log},
     mask::Secrets,
     origin::{Credentials, Origin},
     outbox::{Framing, LONGEST_COPIED, Outbox, PushError, Urgency, with_buffer},
+    progress::keep_beating,
     receivers::Receivers,
     responder::{Channel, Head, Responder},
     serial::Serial,

@@ -43,7 +43,7 @@ impl Context {
         Delivery::DONE
     }
 
-    fn report(&self, done: f64, total: Option<f64>, mut message: Option<String>) {
+    pub(crate) fn report(&self, done: f64, total: Option<f64>, mut message: Option<String>) {
         if let Some(text) = &mut message {
             self.exchange.mask().text(text);
         }
@@ -201,5 +201,14 @@ fn beat(exchange: &Exchange) {
     let mut path = exchange.path.lock();
     if exchange.wants_progress.load(Relaxed) && path.is_open() {
         path.beat(&exchange.meta);
+    }
+}
+
+/// Repeats the latest progress from now on, for as long as a client waits for the response.
+pub(crate) async fn keep_beating(exchange: Weak<Exchange>, period: Duration) {
+    while let Some(exchange) = exchange.upgrade().filter(|e| e.path.lock().channel().is_ok()) {
+        beat(&exchange);
+        drop(exchange);
+        tokio::time::sleep(period.max(Duration::from_millis(1))).await;
     }
 }

@@ -2,11 +2,11 @@
 
 use std::any::TypeId;
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{fmt, future, mem};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::completion::{Completer, Completion, has_choices, matching_choices};
 use super::{Arguments, Outcome, Template};
@@ -14,8 +14,9 @@ use crate::call::{Context, Work};
 use crate::error::Error;
 use crate::json::{self, Object};
 use crate::model::{CacheHint, Kind, ResourceInfo};
-use crate::schema::{Input, Output};
+use crate::schema::{Input, Output, widen};
 use crate::sync::Mutex;
+use crate::wire::job::WARNINGS_MEMBER;
 use crate::wire::{List, Listing};
 
 /// Reads the arguments and starts the handler. After `None`, the arguments know what went wrong.
@@ -32,6 +33,20 @@ pub enum TaskMode {
     Required,
     /// Like `Optional`, from the moment at which the handler says so.
     Deferred,
+    /// For any client, once the call has outlasted the window.
+    Job,
+}
+
+/// Runs in place of [`Definition::start_handler`], and gives an outcome that is complete.
+type Start = fn(Arc<Definition>, Value, Context) -> Work<Outcome>;
+
+/// What an optional module changes about a tool.
+pub(crate) struct Supplement {
+    /// Changes the members of its listing.
+    pub list: fn(&mut Object),
+    /// Makes the tools that are listed for as long as this one is.
+    pub helpers: fn() -> Vec<Definition>,
+    pub start: Option<Start>,
 }
 
 /// A tool, prompt or resource.
@@ -47,7 +62,14 @@ pub struct Definition {
     pub(crate) timeout: Option<Duration>,
     pub(crate) scopes: Vec<String>,
     pub(crate) task: Option<TaskMode>,
+    pub(crate) heartbeat: Option<Duration>,
+    pub(crate) shows_warnings: bool,
+    pub(crate) supplement: Option<Supplement>,
+    /// The server has added it for the sake of another tool.
+    pub(crate) is_helper: bool,
     pub(crate) listing: Listing,
+    /// The listing of a tool that shows warnings, which no later option can outdate.
+    widened: OnceLock<Listing>,
     pub(crate) input: Option<Input>,
     pub(crate) output: Option<Output>,
     /// Unless the author says, a destructive tool is strict and others are not.
@@ -74,6 +96,11 @@ impl Definition {
             timeout: None,
             scopes: Vec::new(),
             task: None,
+            heartbeat: None,
+            shows_warnings: false,
+            supplement: None,
+            is_helper: false,
+            widened: OnceLock::new(),
             listing: Listing::new(Object::new(), None),
             input: None,
             output: None,
@@ -107,6 +134,24 @@ impl Definition {
             Kind::Resource if self.template.is_some() => List::Templates,
             Kind::Resource => List::Resources,
         }
+    }
+
+    /// How it is listed by a server that does or does not show the warnings of every tool.
+    pub(crate) fn listed(&self, all_show_warnings: bool) -> &Listing {
+        if !(self.shows_warnings || all_show_warnings) {
+            return &self.listing;
+        }
+        self.widened.get_or_init(|| {
+            let mut members = self.listing.members.clone();
+            if let Some(schema) = members.get_mut("outputSchema") {
+                let warnings = json!({ "type": "array", "items": { "type": "string" } });
+                widen::admit_member(schema, WARNINGS_MEMBER, &warnings);
+            }
+            if let Some(supplement) = &self.supplement {
+                (supplement.list)(&mut members);
+            }
+            Listing::new(members, self.listing.input_schema.clone())
+        })
     }
 
     pub(crate) fn prefix(&mut self, prefix: &str) {

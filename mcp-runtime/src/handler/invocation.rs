@@ -1,6 +1,7 @@
 //! A definition at work: it checks the arguments, starts the handler and completes the result.
 
 use std::future;
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -65,7 +66,14 @@ impl Definition {
     }
 
     /// Starts the handler on arguments that [`Self::check`] has passed.
-    pub(crate) fn start(&self, arguments: Value, ctx: Context) -> Work<Outcome> {
+    pub(crate) fn start(self: &Arc<Self>, arguments: Value, ctx: Context) -> Work<Outcome> {
+        match self.supplement.as_ref().and_then(|supplement| supplement.start) {
+            Some(start) => start(self.clone(), arguments, ctx),
+            None => self.start_handler(arguments, ctx),
+        }
+    }
+
+    pub(crate) fn start_handler(&self, arguments: Value, ctx: Context) -> Work<Outcome> {
         let mut arguments = Arguments::new(self.input.as_ref(), arguments, ctx);
         (self.run)(&mut arguments).unwrap_or_else(|| {
             Box::pin(future::ready(match arguments.failure {
@@ -83,8 +91,13 @@ impl Definition {
         }
     }
 
-    /// Completes what the handler returned. `uri` is the one that a resource was read by.
-    pub(crate) fn finish(&self, mut outcome: Outcome, uri: &str) -> Outcome {
+    /// Completes what [`Self::start`] gave. `uri` is the one that a resource was read by.
+    pub(crate) fn finish(&self, outcome: Outcome, uri: &str) -> Outcome {
+        let is_complete = self.supplement.as_ref().is_some_and(|own| own.start.is_some());
+        if is_complete { outcome } else { self.finish_handler(outcome, uri) }
+    }
+
+    pub(crate) fn finish_handler(&self, mut outcome: Outcome, uri: &str) -> Outcome {
         match &mut outcome.0 {
             Reply::Tool(result) => {
                 if let Some(output) = self.output.as_ref().filter(|_| !result.is_error) {

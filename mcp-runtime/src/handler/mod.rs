@@ -15,8 +15,9 @@ use std::sync::Arc;
 pub use arguments::Arguments;
 pub use completion::Completion;
 pub use definition::Definition;
-pub(crate) use definition::Run;
 pub use definition::TaskMode;
+#[allow(unused_imports, reason = "only optional modules supplement a tool")]
+pub(crate) use definition::{Run, Supplement};
 pub use outcome::Outcome;
 pub(crate) use template::{Candidate, Template};
 pub use tool::Tool;

@@ -116,6 +116,20 @@ impl Tool {
         self
     }
 
+    /// Repeats the latest progress at this period, as [`Context::heartbeat`] does.
+    #[must_use]
+    pub fn heartbeat(mut self, period: Duration) -> Self {
+        self.0.heartbeat = Some(period);
+        self
+    }
+
+    /// Adds a call's `warning` and `error` logs to its result, where the model reads them.
+    #[must_use]
+    pub fn show_warnings(mut self) -> Self {
+        self.0.shows_warnings = true;
+        self
+    }
+
     /// Says whether unknown arguments are refused rather than ignored.
     #[must_use]
     pub fn strict(mut self, strict: bool) -> Self {

@@ -13,7 +13,7 @@ use crate::model::{CacheHint, Kind, ResourceInfo, to_value};
 use crate::schema::{Input, InputBuilder};
 
 pub struct Draft {
-    pub(super) definition: Box<Definition>,
+    pub(crate) definition: Box<Definition>,
     parameters: Vec<Declared>,
 }
 
@@ -58,6 +58,14 @@ impl Draft {
 
     pub fn strict(&mut self, strict: bool) {
         self.definition.strict = Some(strict);
+    }
+
+    pub fn show_warnings(&mut self, shows: bool) {
+        self.definition.shows_warnings = shows;
+    }
+
+    pub fn heartbeat(&mut self, milliseconds: u64) {
+        self.definition.heartbeat = Some(Duration::from_millis(milliseconds));
     }
 
     pub fn task(&mut self, mode: TaskMode) {

@@ -163,10 +163,16 @@ impl<E: Into<Box<dyn StdError>>> Failure for E {
 fn flatten(error: Box<dyn StdError>) -> anyhow::Error {
     match error.downcast::<Error>() {
         Ok(ours) => anyhow::Error::new(*ours),
-        Err(error) => match Error::chosen_in(&*error) {
-            Some(chosen) => anyhow::Error::new(chosen.clone()).context(describe(&*error)),
-            None => anyhow::Error::msg(describe(&*error)),
-        },
+        Err(error) => {
+            // A `Drop` that panics while the `Display` is unwinding would abort the process.
+            let error = std::mem::ManuallyDrop::new(error);
+            let (text, chosen) = (describe(&**error), Error::chosen_in(&**error).cloned());
+            drop(std::mem::ManuallyDrop::into_inner(error));
+            match chosen {
+                Some(chosen) => anyhow::Error::new(chosen).context(text),
+                None => anyhow::Error::msg(text),
+            }
+        }
     }
 }
 

@@ -17,7 +17,7 @@ mod feature {
     /// Starts the task just before the handler, so that a call which is refused for its arguments, or
     /// by a wrapper, makes none.
     pub fn started_first(mode: Option<TaskMode>, run: Run) -> Run {
-        if matches!(mode, None | Some(TaskMode::Deferred)) {
+        if matches!(mode, None | Some(TaskMode::Deferred | TaskMode::Job)) {
             return run;
         }
         Box::new(move |arguments| {

@@ -10,6 +10,7 @@ mod header_params;
 mod notes;
 mod output;
 mod tidy;
+pub(crate) mod widen;
 
 // From a schema to nodes.
 mod compile;

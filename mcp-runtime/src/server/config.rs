@@ -24,6 +24,7 @@ pub(crate) struct Config {
     pub blocking_calls: BlockingCalls,
     pub list_caches: [CacheHint; Kind::ALL.len()],
     pub ignored_keys: Vec<String>,
+    pub shows_warnings: bool,
     pub forwarded: Option<Targets>,
     pub receivers: Receivers,
     pub wrappers: Arc<[Wrapper]>,
@@ -41,6 +42,7 @@ impl Config {
             list_caches: Default::default(),
             // Gemini CLI adds this to the schema of every tool, and passes it on.
             ignored_keys: vec!["wait_for_previous".into()],
+            shows_warnings: false,
             forwarded: None,
             receivers: Receivers::default(),
             wrappers: Arc::default(),

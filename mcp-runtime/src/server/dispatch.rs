@@ -55,11 +55,12 @@ impl Dispatcher<'_> {
             Some(working)
         };
         match plan {
-            Ok(Plan::Invoke(call)) => {
+            Ok(Plan::Invoke(mut call)) => {
                 let working = open(call.definition.name.clone(), responder)?;
                 let mut ctx = Context::new(working.0.clone());
                 let mut extensions = self.running.extensions.iter();
-                let prepared = extensions.try_for_each(|e| e.prepare(&call, &mut params, &mut ctx));
+                let prepared =
+                    extensions.try_for_each(|e| e.prepare(&mut call, &mut params, &mut ctx));
                 let Err(refusal) = prepared else {
                     return Some(invoke::call(self.running.clone(), call, ctx, working, span));
                 };

@@ -25,7 +25,12 @@ pub(super) trait Extension: Send + Sync {
     }
 
     /// Attaches what it offers a handler to the context, or refuses the call.
-    fn prepare(&self, _: &Invocation, _: &mut Params<'_>, _: &mut Context) -> Result<(), Error> {
+    fn prepare(
+        &self,
+        _: &mut Invocation,
+        _: &mut Params<'_>,
+        _: &mut Context,
+    ) -> Result<(), Error> {
         Ok(())
     }
 
@@ -33,6 +38,9 @@ pub(super) trait Extension: Send + Sync {
     fn listen(&self, _filter: &Value, _: &RequestMeta) -> Result<Option<Box<dyn Feed>>, Error> {
         Ok(None)
     }
+
+    /// The first step of a shutdown.
+    fn close(&self) {}
 
     /// The last step of a shutdown, after every request has ended.
     fn flush(&self) -> BoxFuture<()> {

@@ -23,7 +23,7 @@ pub(super) fn start(config: &Config, _: &Arc<SharedState>) -> Result<Box<dyn Ext
 impl Extension for InputRequests {
     fn prepare(
         &self,
-        call: &Invocation,
+        call: &mut Invocation,
         params: &mut Params<'_>,
         ctx: &mut Context,
     ) -> Result<(), Error> {

@@ -2,21 +2,18 @@
 
 use std::future::ready;
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::json;
-use tokio::runtime::Handle;
-use tokio::task::AbortHandle;
 use tracing::{Instrument, Span};
 
 use super::around::{Call, Next};
 use super::plan::{Execution, Invocation, Start};
 use super::running::RunningServer;
 use super::span;
-use crate::call::{Context, Ending, Exchange, Work, Working, drive, share_worker, spawn_on};
+use crate::call::{Alarm, Context, Ending, Exchange, Work, Working, drive, keep_beating};
 use crate::error::{Error, ErrorKind};
-use crate::handler::Outcome;
-use crate::model::{Kind, ToolOutput};
+use crate::handler::{Definition, Outcome};
+use crate::model::{Kind, Level, ToolOutput};
 use crate::wire::Reply;
 
 pub(super) fn call(
@@ -26,10 +23,13 @@ pub(super) fn call(
     working: Working,
     span: Span,
 ) -> Execution {
-    let Invocation { definition, mut arguments, digits, uri } = call;
+    let Invocation { definition, mut arguments, digits, uri, mut alarms } = call;
     let execution = async move {
         let (exchange, config, definition, uri) = (&working.0, &running.config, &definition, &uri);
-        let _timer = definition.timeout.map(|limit| Timer::start(exchange, definition.kind, limit));
+        if definition.shows_warnings || config.shows_warnings && definition.kind == Kind::Tool {
+            exchange.keep_logs(Some(Level::Warning));
+        }
+        set_alarms(exchange, definition, &mut alarms);
         let start = move || -> Work<Outcome> {
             let refusal = definition.check(&mut arguments, digits.as_deref(), &config.ignored_keys);
             match refusal.err() {
@@ -121,26 +121,19 @@ fn failed_request(text: String) -> Result<Reply, Error> {
     Err(Error::internal(text))
 }
 
-/// A task of its own, so that it fires while the handler computes without yielding.
-struct Timer(AbortHandle);
-
-impl Timer {
-    fn start(exchange: &Arc<Exchange>, kind: Kind, limit: Duration) -> Self {
-        let (exchange, expiry) = (exchange.clone(), tokio::time::sleep(limit));
-        let failed = if kind == Kind::Tool { failed_tool } else { failed_request };
-        let task = spawn_on(&Handle::current(), async move {
-            expiry.await;
+fn set_alarms(exchange: &Arc<Exchange>, definition: &Definition, alarms: &mut Vec<Alarm>) {
+    let host = exchange.host();
+    if let Some(limit) = definition.timeout {
+        exchange.keep_progress();
+        let failed = if definition.kind == Kind::Tool { failed_tool } else { failed_request };
+        let exchange = exchange.clone();
+        alarms.extend(host.after(limit, async move {
             let cause = format!("`{}` timed out after {limit:?}", exchange.name);
-            // The handler's end aborts this task, which must not cut the response short.
-            spawn_on(&Handle::current(), exchange.interrupt(cause, failed));
-        });
-        share_worker();
-        Self(task.abort_handle())
+            Box::pin(exchange.interrupt(cause, failed)).await;
+        }));
     }
-}
-
-impl Drop for Timer {
-    fn drop(&mut self) {
-        self.0.abort();
+    if let Some(period) = definition.heartbeat.filter(|_| exchange.meta.progress_token().is_some())
+    {
+        alarms.extend(host.after(period, keep_beating(Arc::downgrade(exchange), period)));
     }
 }

@@ -88,7 +88,8 @@ pub(super) fn plan(
 
     if sources.iter().all(|(_, source)| source.list() == list) {
         for (position, source) in sources {
-            pager.offer(Place(position, String::new()), || source.listing.rendered(revision));
+            let render = || source.listed(config.shows_warnings).rendered(revision);
+            pager.offer(Place(position, String::new()), render);
         }
         return Ok(Plan::Reply(Reply::Page(pager.page)));
     }

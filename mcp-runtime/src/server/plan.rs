@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::registry::Registry;
-use crate::call::{BoxFuture, Context, Work};
+use crate::call::{Alarm, BoxFuture, Context, Work};
 use crate::error::Error;
 use crate::handler::Definition;
 use crate::jsonrpc::Params;
@@ -46,6 +46,8 @@ pub(super) struct Invocation {
     pub digits: Option<Box<Value>>,
     /// Empty unless a resource is read.
     pub uri: String,
+    /// Called off when the call ends.
+    pub alarms: Vec<Alarm>,
 }
 
 impl Invocation {
@@ -56,7 +58,13 @@ impl Invocation {
             Kind::Resource => {
                 let uri = params.text("uri")?;
                 let (definition, arguments) = registry.resource(uri)?;
-                return Ok(Self { definition, arguments, digits: None, uri: uri.into() });
+                return Ok(Self {
+                    definition,
+                    arguments,
+                    digits: None,
+                    uri: uri.into(),
+                    alarms: Vec::new(),
+                });
             }
         };
         let definition = registry.named(list, params.text("name")?)?;
@@ -72,6 +80,12 @@ impl Invocation {
         if !arguments.is_object() {
             return Err(Error::invalid_params("`arguments` must be an object"));
         }
-        Ok(Self { definition, arguments, digits: digits.map(Box::new), uri: String::new() })
+        Ok(Self {
+            definition,
+            arguments,
+            digits: digits.map(Box::new),
+            uri: String::new(),
+            alarms: Vec::new(),
+        })
     }
 }

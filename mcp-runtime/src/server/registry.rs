@@ -20,6 +20,11 @@ pub(crate) struct Registry {
     last_position: u64,
     /// The fingerprint and the position of each fixed URI.
     fixed_uris: BTreeSet<(u64, u64)>,
+    /// The tools that were added for the sake of others. They stay callable once those are gone,
+    /// for the calls that still run.
+    helpers: Vec<Arc<Definition>>,
+    /// How many tools need them listed.
+    helped: usize,
 }
 
 #[derive(Default)]
@@ -45,6 +50,15 @@ impl Definition {
     }
 }
 
+fn clash(first: &Definition, second: &Definition) -> String {
+    let fix = match second.kind {
+        Kind::Resource => "give one another URI",
+        _ if first.is_helper || second.is_helper => "rename yours",
+        _ => "rename one, or add it under `Server::prefixed`",
+    };
+    format!("{} and {} both claim `{}`; {fix}", first.label(), second.label(), first.key())
+}
+
 impl Registry {
     pub fn declare(&mut self, kind: Kind) {
         self.declared[kind as usize] = true;
@@ -58,20 +72,34 @@ impl Registry {
         if !definition.problems.is_empty() {
             return Err(format!("{}: {}", definition.label(), definition.problems.join("; ")));
         }
-        let shelf = &mut self.shelves[definition.list() as usize];
-        if let Some((_, first)) = shelf.by_key.get(definition.key()) {
-            let fix = match definition.kind {
-                Kind::Resource => "give one another URI",
-                _ => "rename one, or add it under `Server::prefixed`",
-            };
-            return Err(format!(
-                "{} and {} both claim `{}`; {fix}",
-                first.label(),
-                definition.label(),
-                first.key()
-            ));
+        self.refuse_clash(&definition)?;
+        let mut helpers = Vec::new();
+        if let Some(supplement) = &definition.supplement {
+            if self.helped == 0 {
+                helpers.extend((supplement.helpers)().into_iter().map(Arc::new));
+                for helper in &helpers {
+                    self.refuse_clash(helper)?;
+                    if helper.name == definition.name {
+                        return Err(clash(helper, &definition));
+                    }
+                }
+                self.helpers.clone_from(&helpers);
+            }
+            self.helped += 1;
         }
-        let definition = Arc::new(definition);
+        for definition in [Arc::new(definition)].into_iter().chain(helpers) {
+            self.shelve(definition);
+        }
+        Ok(())
+    }
+
+    fn refuse_clash(&self, definition: &Definition) -> Result<(), String> {
+        let first = self.get(definition.list(), definition.key());
+        first.map_or(Ok(()), |first| Err(clash(first, definition)))
+    }
+
+    fn shelve(&mut self, definition: Arc<Definition>) {
+        let shelf = &mut self.shelves[definition.list() as usize];
         self.last_position += 1;
         shelf.by_key.insert(definition.key().into(), (self.last_position, definition.clone()));
         shelf.in_order.insert(self.last_position, definition.clone());
@@ -79,10 +107,23 @@ impl Registry {
             self.fixed_uris.insert((uri::fingerprint(definition.key()), self.last_position));
         }
         self.declare(definition.kind);
-        Ok(())
     }
 
     pub fn remove(&mut self, list: List, key: &str) -> Option<Arc<Definition>> {
+        self.get(list, key).filter(|definition| !definition.is_helper)?;
+        let removed = self.unshelve(list, key)?;
+        if removed.supplement.is_some() {
+            self.helped -= 1;
+            if self.helped == 0 {
+                for helper in self.helpers.clone() {
+                    self.unshelve(helper.list(), helper.key());
+                }
+            }
+        }
+        Some(removed)
+    }
+
+    fn unshelve(&mut self, list: List, key: &str) -> Option<Arc<Definition>> {
         let shelf = &mut self.shelves[list as usize];
         let (position, _) = shelf.by_key.remove(key)?;
         self.fixed_uris.remove(&(uri::fingerprint(key), position));
@@ -113,7 +154,8 @@ impl Registry {
                 json::excerpt(name)
             ))
         };
-        self.get(list, name).cloned().ok_or_else(unknown)
+        let helper = || self.helpers.iter().find(|one| one.list() == list && one.key() == name);
+        self.get(list, name).or_else(helper).cloned().ok_or_else(unknown)
     }
 
     /// The scopes that reading a URI takes, and so hearing of its changes.

@@ -86,6 +86,9 @@ impl RunningServer {
     pub async fn drain(&self) {
         let (started, limits, in_flight) = (Instant::now(), &self.config.limits, &self.in_flight);
         self.closing.raise();
+        for extension in &self.extensions {
+            extension.close();
+        }
         if timeout(limits.drain_period, in_flight.handlers.emptied()).await.is_err() {
             let all = in_flight.all().into_iter();
             let endings: Vec<_> = all.map(|one| spawn_on(&self.runtime, one.shut_down())).collect();

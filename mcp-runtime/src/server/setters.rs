@@ -57,6 +57,13 @@ impl Server {
         self
     }
 
+    /// Adds the `warning` and `error` logs of every tool's call to its result, where the model
+    /// reads them. Hosts show it no log.
+    pub fn show_warnings(mut self) -> Self {
+        self.config.shows_warnings = true;
+        self
+    }
+
     /// Sets the size in bytes above which a message is refused. The default is 32 MiB.
     pub fn max_message_size(mut self, bytes: usize) -> Self {
         self.config.limits.message_size = bytes;

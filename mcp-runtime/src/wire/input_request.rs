@@ -15,11 +15,13 @@ use crate::model::{Answer, Content, Root, Sampled, Sampling};
 use crate::schema::form::Form;
 
 const ELICIT: &str = "elicitation/create";
+const SAMPLE: &str = "sampling/createMessage";
+const LIST_ROOTS: &str = "roots/list";
 
 /// A question in the form of one revision, for a client that has said that it can answer it.
 ///
 /// It serializes as its entry in `inputRequests`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct InputRequest {
     method: &'static str,
     params: Value,
@@ -78,13 +80,25 @@ impl InputRequest {
         let messages = messages.into_iter().map(|message| message_json(message, meta.revision));
         params.insert("messages".into(), messages.collect());
         params.insert("maxTokens".into(), max_tokens.into());
-        Ok(Self::new("sampling/createMessage", params.into()))
+        Ok(Self::new(SAMPLE, params.into()))
     }
 
     pub fn roots(meta: &RequestMeta) -> Result<Self, Error> {
         declared(meta, "roots")
             .ok_or_else(|| lacking(meta, "list its roots", json!({ "roots": {} })))?;
-        Ok(Self::new("roots/list", json!({})))
+        Ok(Self::new(LIST_ROOTS, json!({})))
+    }
+
+    /// A question that a task holds, if this client has the capability for its method.
+    pub fn from_entry(meta: &RequestMeta, entry: &str) -> Option<Self> {
+        let mut entry = json::parse(entry).ok()?;
+        let methods = [(ELICIT, "elicitation"), (SAMPLE, "sampling"), (LIST_ROOTS, "roots")];
+        let (method, capability) =
+            methods.into_iter().find(|(name, _)| entry["method"] == *name)?;
+        declared(meta, capability)?;
+        let params = entry["params"].take();
+        let leading = json::items(params["requestedSchema"].get("required")).to_vec();
+        Some(Self { method, params, leading })
     }
 
     /// The request that asks it of a legacy client.

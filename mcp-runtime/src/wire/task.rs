@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 
 use super::{Reply, RequestMeta, key};
 use crate::error::{Error, code};
+use crate::json;
 use crate::jsonrpc;
 use crate::jsonrpc::RequestId;
-use crate::model::Revision;
+use crate::model::{Content, Revision, ToolOutput};
 
 pub(crate) const EXTENSION: &str = "io.modelcontextprotocol/tasks";
 const NOTIFICATION: &str = "notifications/tasks";
@@ -65,6 +66,25 @@ pub(crate) fn result(revision: Revision, reply: Reply) -> Result<Box<RawValue>, 
         return Err(Error::internal("the task ended with something other than a tool's result"));
     };
     serde_json::from_slice(&super::reply::tool_result(revision, output)).map_err(Error::internal)
+}
+
+/// The reverse of [`result`], so that a result can be given in any revision.
+pub(crate) fn read_result(result: &RawValue) -> Result<ToolOutput, Error> {
+    #[derive(Deserialize)]
+    struct Structure<'a> {
+        #[serde(borrow, rename = "structuredContent")]
+        text: Option<&'a RawValue>,
+    }
+    let Structure { text } = serde_json::from_str(result.get()).map_err(Error::internal)?;
+    let mut members = json::object(json::parse(result.get()).map_err(Error::internal)?);
+    let mut take = |name| members.remove(name).unwrap_or_default();
+    let blocks = if let Value::Array(blocks) = take("content") { blocks } else { Vec::new() };
+    let (is_error, meta) = (take("isError") == true, json::object(take("_meta")));
+    take("structuredContent");
+    take("resultType");
+    let structured = text.map(|text| text.get().to_owned());
+    let blocks = blocks.into_iter().map(|block| Content::from_object(json::object(block)));
+    Ok(ToolOutput { structured, is_error, meta, unknown: members, ..ToolOutput::new(blocks) })
 }
 
 pub(crate) fn timestamp() -> String {

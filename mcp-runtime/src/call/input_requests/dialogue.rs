@@ -97,6 +97,11 @@ impl Dialogue {
         Ok(())
     }
 
+    /// Whether a question ends the request.
+    pub fn is_in_rounds(&self) -> bool {
+        self.round().is_some()
+    }
+
     pub(super) fn round(&self) -> Option<&InputRound> {
         match &self.route {
             Route::Rounds(round) => Some(round),
@@ -105,7 +110,7 @@ impl Dialogue {
     }
 
     /// The client's result for a question, not yet checked.
-    pub(super) async fn ask(
+    pub async fn ask(
         &self,
         ctx: &Context,
         key: &str,
@@ -116,48 +121,57 @@ impl Dialogue {
             return Err(Error::cancelled());
         }
         self.asked.claim(key)?;
-        let answer = async {
-            match &self.route {
-                Route::Requests(requests) => requests.ask(exchange, question).await,
-                Route::Rounds(round) => ask_modern_client(round, ctx, key, question).await,
-            }
-        };
         // Spawned, shielded and blocking askers are not dropped with the handler.
         tokio::select! {
             biased;
-            answer = answer => answer,
+            answer = self.ask_call_or_task(ctx, key, &question) => answer,
             () = exchange.stopped.raised() => Err(Error::cancelled()),
             () = self.over.raised() => Err(Error::cancelled()),
         }
     }
-}
 
-async fn ask_modern_client(
-    round: &InputRound,
-    ctx: &Context,
-    key: &str,
-    question: InputRequest,
-) -> Result<Value, Error> {
-    let asker = if is_handler_of(&ctx.exchange) { Asker::Handler } else { Asker::Spawned };
-    #[cfg(feature = "tasks")]
-    if let Some(task) = ctx.attached::<crate::call::task::TaskChannel>() {
-        let text = serde_json::value::to_raw_value(&question).map_err(Error::internal)?;
-        // A question that is still open when the task starts moves into it.
-        if !task.wanted.is_raised() {
-            tokio::select! {
-                biased;
-                answer = round.ask(key, question, asker) => return Ok(answer),
-                () = task.wanted.raised() => {}
+    async fn ask_call_or_task(
+        &self,
+        ctx: &Context,
+        key: &str,
+        question: &InputRequest,
+    ) -> Result<Value, Error> {
+        let exchange = &ctx.exchange;
+        let asker = if is_handler_of(exchange) { Asker::Handler } else { Asker::Spawned };
+        let in_call = async {
+            match &self.route {
+                Route::Requests(requests) => requests.ask(exchange, question).await,
+                Route::Rounds(round) => Ok(round.ask(key, question.clone(), asker).await),
             }
+        };
+        #[cfg(feature = "tasks")]
+        if let Some(task) = ctx.attached::<crate::call::task::TaskChannel>() {
+            // A question that is still open when the task starts moves into it.
+            if !task.wanted.is_raised() {
+                tokio::select! {
+                    biased;
+                    answer = in_call => if answer.is_ok() || !task.wanted.is_raised() {
+                        return answer;
+                    },
+                    () = task.wanted.raised() => {}
+                }
+            }
+            let text = serde_json::value::to_raw_value(question).map_err(Error::internal)?;
+            return task.ask(key, text).await;
         }
-        return task.ask(key, text).await;
+        in_call.await
     }
-    Ok(round.ask(key, question, asker).await)
 }
 
 impl Companion for Dialogue {
-    fn on_pending(&self, waker: &Waker) -> Option<Result<Reply, Error>> {
-        self.round()?.ending(waker)
+    fn on_pending(&self, exchange: &Exchange, waker: &Waker) -> Option<Result<Reply, Error>> {
+        self.round()?.ending(exchange, waker)
+    }
+
+    fn on_detach(&self, exchange: &Exchange) {
+        if let Route::Requests(requests) = &self.route {
+            requests.withdraw_all(exchange);
+        }
     }
 
     fn on_outcome(&self, exchange: &Exchange, reply: &mut Result<Reply, Error>) {

@@ -32,7 +32,7 @@ impl Drop for Sent<'_> {
 }
 
 impl Requests {
-    pub async fn ask(&self, exchange: &Exchange, question: InputRequest) -> Result<Value, Error> {
+    pub async fn ask(&self, exchange: &Exchange, question: &InputRequest) -> Result<Value, Error> {
         let mut sent = Sent { requests: self, exchange, id: None };
         let send = |id| {
             let request = question.as_request(id);

@@ -13,6 +13,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Value, json};
 
 use super::seal::{self, Digest, Seal};
+use crate::call::exchange::Exchange;
 use crate::error::Error;
 use crate::json::{self, Object};
 use crate::sync::Mutex;
@@ -189,7 +190,7 @@ impl InputRound {
     }
 
     /// The reply that ends the round, once questions are open and a further poll has added none.
-    pub fn ending(&self, waker: &Waker) -> Option<Result<Reply, Error>> {
+    pub fn ending(&self, exchange: &Exchange, waker: &Waker) -> Option<Result<Reply, Error>> {
         let mut data = self.data.lock();
         data.driver = Some(waker.clone());
         if data.open.is_empty() || data.holds > 0 {
@@ -198,6 +199,10 @@ impl InputRound {
         if std::mem::take(&mut data.is_unsettled) {
             drop(data);
             waker.wake_by_ref();
+            return None;
+        }
+        // A call that has just become a task keeps running, and its questions move there.
+        if !exchange.path.lock().lifecycle.interrupt_for_input() {
             return None;
         }
         data.has_ended = true;

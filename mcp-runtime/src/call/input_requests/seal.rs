@@ -104,7 +104,7 @@ pub(crate) fn random<const N: usize>() -> Result<[u8; N], Error> {
 }
 
 /// SHA-256 of these values as a compact JSON array with sorted keys.
-pub(super) fn digest(parts: &[&Value]) -> Digest {
+pub(crate) fn digest(parts: &[&Value]) -> Digest {
     let mut text = Vec::new();
     json::write(&mut text, &parts.iter().copied().map(Sorted).collect::<Vec<_>>());
     Sha256::digest(text).into()

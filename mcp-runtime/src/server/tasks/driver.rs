@@ -4,28 +4,40 @@
 //! its record ended or gone stops the handler.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::Instrument;
 
+use super::jobs::{pointer, status};
 use super::store::{Reader, TaskStore};
 use super::watch::Watch;
+use crate::call::task::job::JobState;
 use crate::call::task::{TaskChannel, TaskDriver};
 use crate::call::{Exchange, Stoppable};
 use crate::error::Error;
-use crate::wire::task;
+use crate::handler::{Definition, TaskMode};
+use crate::model::Level;
+use crate::wire::{Reply, task};
+
+/// Keeps a job that floods its log from flooding the store.
+const PAUSE_AFTER_A_JOBS_WRITE: Duration = Duration::from_millis(20);
 
 /// Is counted among the store's drivers for as long as it lives.
 struct Driver {
     store: Arc<TaskStore>,
     exchange: Arc<Exchange>,
     channel: Arc<TaskChannel>,
+    /// When the call came, if it is a job's.
+    job_start: Option<Instant>,
 }
 
-pub(super) fn new(store: Arc<TaskStore>, scopes: Vec<String>) -> TaskDriver {
+pub(super) fn new(store: Arc<TaskStore>, tool: &Definition) -> TaskDriver {
+    let scopes = tool.scopes.clone();
+    let job_start = (tool.task == Some(TaskMode::Job)).then(Instant::now);
     Box::new(move |exchange, channel| {
         store.drivers.enter();
-        let driver = Driver { store, exchange, channel };
+        let driver = Driver { store, exchange, channel, job_start };
         Box::pin(async move { driver.run(scopes).await }.in_current_span())
     })
 }
@@ -38,9 +50,11 @@ impl Drop for Driver {
 
 impl Driver {
     async fn run(&self, scopes: Vec<String>) {
-        let Self { store, exchange, channel } = self;
+        let Self { store, exchange, channel, job_start } = self;
         let expiry = Instant::now() + store.settings.lifetime;
-        let task = match store.create(&exchange.origin, scopes).await {
+        let job = job_start.map(|start| JobState::running_for(start.elapsed()));
+        channel.notes.lock().job.clone_from(&job);
+        let task = match store.create(&exchange.origin, scopes, job).await {
             Ok(record) => record.task,
             Err(refusal) => return channel.decide(Err(refusal)),
         };
@@ -48,33 +62,63 @@ impl Driver {
         let _lease = store.backend.hold(id, store.settings.lease);
         let watch = store.watchers.watch(vec![id.clone()], true);
         let _in_flight = exchange.host().in_flight().add_task(id, exchange.clone());
-        // If the request has ended, nobody learns the id, and the record is left to expire.
-        if !exchange.detach(channel.clone(), task::created(&task)) {
-            return channel.decide(Err(Error::cancelled()));
+        if let Some(key) = channel.join_key.get() {
+            pointer::write(store, &exchange.origin, key, id).await;
         }
-        channel.decide(Ok(()));
+        if !self.detach(&task) {
+            channel.decide(Err(Error::cancelled()));
+            // Nobody has been told the id, but a pointer may lead to it.
+            let _ = store.cancel(id, Reader::Driver).await;
+            return;
+        }
+        channel.decide(Ok(id.clone()));
         let _ = timeout_at(expiry, self.follow(id, &watch)).await;
         // Nothing that the handler does from here on could be recorded.
         exchange.abandon();
     }
 
+    /// Answers the request. Returns `false` if it has ended meanwhile.
+    fn detach(&self, task: &task::Task) -> bool {
+        let Self { exchange, channel, .. } = self;
+        if self.job_start.is_some() {
+            let wanted = exchange.log_threshold().unwrap_or(Level::Info);
+            exchange.keep_logs(Some(wanted.min(Level::Info)));
+        }
+        channel.wanted.raise();
+        exchange.detach(channel.clone(), || match &channel.notes.lock().job {
+            Some(job) if !task::is_declared(&exchange.meta) => {
+                Ok(Reply::Tool(status::running(&task.task_id, job, 0)?))
+            }
+            _ => Ok(task::created(task)),
+        })
+    }
+
     /// Returns when the record has ended or is gone. While the store is down the handler goes on,
     /// and its outcome waits.
     async fn follow(&self, id: &str, watch: &Watch) {
-        let settings = &self.store.settings;
-        let mut pause = settings.tick();
+        let (store, is_job) = (&self.store, self.job_start.is_some());
+        // Once the one client of a stream is gone, nobody could fetch the result.
+        let mut ends_with_server = is_job && self.exchange.session.is_stream;
         loop {
             tokio::select! {
                 biased;
+                () = store.closing.raised(), if ends_with_server => {
+                    ends_with_server = false;
+                    self.exchange.clone().shut_down().await;
+                }
                 () = self.channel.changed.notified() => {}
                 _ = watch.written() => {}
-                () = sleep(pause) => {}
+                () = store.next_look(store.settings.tick()) => {}
             }
-            pause = match self.look(id).await {
+            match self.look(id).await {
                 Ok(true) => return,
-                Ok(false) => settings.tick(),
-                Err(_) => settings.tick().min(settings.poll_interval),
-            };
+                Ok(false) if is_job => sleep(PAUSE_AFTER_A_JOBS_WRITE).await,
+                Ok(false) => {}
+                Err(_) => {
+                    sleep(store.settings.tick().min(store.settings.poll_interval)).await;
+                    self.channel.changed.notify_one();
+                }
+            }
         }
     }
 

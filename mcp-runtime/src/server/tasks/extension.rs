@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::jobs::Jobs;
 use super::listen::TaskFeed;
 use super::settings::TaskSettings;
 use super::store::TaskStore;
@@ -26,19 +27,27 @@ use crate::wire::{Method, RequestMeta, task};
 /// How long a shutdown waits for the outcomes of tasks to reach the store.
 const LONGEST_FLUSH: Duration = Duration::from_secs(5);
 
-struct Tasks(Arc<TaskStore>);
+struct Tasks(Arc<TaskStore>, Arc<Jobs>);
 
 pub(in crate::server) fn start(
     config: &Config,
     state: &Arc<SharedState>,
 ) -> Result<Box<dyn Extension>, Error> {
-    let settings: TaskSettings = config.modules.get();
+    let mut settings: TaskSettings = config.modules.get();
+    if let Err(problem) = settings.read_environment() {
+        // The variable may be set for all of a host's servers, and must not stop one without jobs.
+        if state.registry.read().all().any(|tool| tool.task == Some(TaskMode::Job)) {
+            return Err(problem);
+        }
+        tracing::warn!("{problem}");
+    }
     for definition in state.registry.read().all() {
         settings.warn_if_outlived(definition);
     }
     let backend = backend::open(config, settings.most_bytes)?;
     relay::offer(state, &backend);
-    Ok(Box::new(Tasks(TaskStore::new(backend, settings))))
+    let store = TaskStore::new(backend, settings);
+    Ok(Box::new(Tasks(store.clone(), Jobs::new(store))))
 }
 
 impl Extension for Tasks {
@@ -60,20 +69,25 @@ impl Extension for Tasks {
 
     fn prepare(
         &self,
-        call: &Invocation,
+        call: &mut Invocation,
         _: &mut Params<'_>,
         ctx: &mut Context,
     ) -> Result<(), Error> {
         let (definition, exchange) = (&call.definition, &ctx.exchange);
+        let channel = || {
+            let driver = driver::new(self.0.clone(), definition);
+            Arc::new(TaskChannel::new(driver, exchange.host().limits().message_size))
+        };
         match definition.task {
+            None if definition.is_helper => ctx.attach(self.1.clone()),
             None => {}
-            Some(_) if task::is_declared(&exchange.meta) => {
-                let driver = driver::new(self.0.clone(), definition.scopes.clone());
-                ctx.attach(Arc::new(TaskChannel::new(
-                    driver,
-                    exchange.host().limits().message_size,
-                )));
+            Some(TaskMode::Job) => {
+                let channel = channel();
+                call.alarms.extend(self.1.open_window(exchange, &channel));
+                ctx.attach(channel);
+                ctx.attach(self.1.clone());
             }
+            Some(_) if task::is_declared(&exchange.meta) => ctx.attach(channel()),
             Some(TaskMode::Required) => task::require(&exchange.meta, &definition.name)?,
             Some(_) => ctx.attach(Arc::new(NoTask)),
         }
@@ -82,6 +96,10 @@ impl Extension for Tasks {
 
     fn listen(&self, filter: &Value, meta: &RequestMeta) -> Result<Option<Box<dyn Feed>>, Error> {
         Ok(TaskFeed::plan(&self.0, filter, meta)?.map(|feed| Box::new(feed) as _))
+    }
+
+    fn close(&self) {
+        self.0.closing.raise();
     }
 
     fn flush(&self) -> BoxFuture<()> {

@@ -5,6 +5,7 @@
 
 mod driver;
 mod extension;
+mod jobs;
 mod listen;
 mod record;
 mod relay;

@@ -8,13 +8,16 @@ use serde_json::value::RawValue;
 
 use super::settings::TaskSettings;
 use crate::call::task::Notes;
+use crate::call::task::job::JobState;
 use crate::error::Error;
 use crate::json::Object;
 use crate::model::Revision;
 use crate::wire::task::{Status, Task, timestamp};
 
 /// Rises when an older release could no longer use a record. Older formats must stay readable.
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
+/// Has no `job`. Other tasks are still written in it, so that older replicas can serve them.
+const FORMAT_WITHOUT_JOB: u64 = 1;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Record {
@@ -27,10 +30,18 @@ pub(super) struct Record {
     /// Answers that the handler has yet to collect, as JSON text.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     answers: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<JobState>,
 }
 
 impl Record {
-    pub fn new(id: String, principal: &str, scopes: Vec<String>, settings: &TaskSettings) -> Self {
+    pub fn new(
+        id: String,
+        principal: &str,
+        scopes: Vec<String>,
+        job: Option<JobState>,
+        settings: &TaskSettings,
+    ) -> Self {
         let milliseconds = |period: Duration| period.as_millis().try_into().unwrap_or(u64::MAX);
         let now = timestamp();
         let task = Task {
@@ -45,7 +56,8 @@ impl Record {
             result: None,
             error: None,
         };
-        Self { format: FORMAT, principal: principal.into(), scopes, task, answers: BTreeMap::new() }
+        let format = if job.is_some() { FORMAT } else { FORMAT_WITHOUT_JOB };
+        Self { format, principal: principal.into(), scopes, task, answers: BTreeMap::new(), job }
     }
 
     pub fn decode(text: &str) -> Result<Self, Error> {
@@ -55,9 +67,9 @@ impl Record {
         }
         let damaged = |_| Error::internal("the task's record is damaged");
         match serde_json::from_str::<Head>(text).map_err(damaged)?.format {
-            FORMAT => serde_json::from_str(text).map_err(damaged),
+            FORMAT_WITHOUT_JOB | FORMAT => serde_json::from_str(text).map_err(damaged),
             other => Err(Error::internal(format!(
-                "the task's record has format {other}, and this release reads format {FORMAT}"
+                "the task's record has format {other}, and this release reads formats up to {FORMAT}"
             ))),
         }
     }
@@ -80,6 +92,8 @@ impl Record {
 
     /// Hands answers to the handler and takes over its notes. Says whether anything changed.
     pub fn follow(&mut self, notes: &mut Notes) -> bool {
+        let has_job_moved = self.job != notes.job;
+        self.job.clone_from(&notes.job);
         if let Some(outcome) = &notes.outcome {
             self.task.status_message.clone_from(&notes.message);
             match outcome {
@@ -103,7 +117,7 @@ impl Record {
             self.task.status_message.clone_from(&notes.message);
             self.show_questions();
         }
-        !is_current
+        !is_current || has_job_moved
     }
 
     fn show_questions(&mut self) {

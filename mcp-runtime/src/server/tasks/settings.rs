@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::error::Error;
 use crate::handler::Definition;
 use crate::server::Server;
 use crate::server::config::FOR_EVER;
@@ -13,6 +14,7 @@ pub(super) struct TaskSettings {
     pub(super) lifetime: Duration,
     pub(super) lease: Duration,
     pub(super) poll_interval: Duration,
+    pub(super) job_window: Duration,
 }
 
 impl Default for TaskSettings {
@@ -23,11 +25,33 @@ impl Default for TaskSettings {
             lifetime: Duration::from_secs(3600),
             lease: Duration::from_secs(30),
             poll_interval: Duration::from_secs(1),
+            job_window: Duration::from_secs(45),
         }
     }
 }
 
+/// Only whoever installs a server knows its host's patience.
+const WINDOW_VARIABLE: &str = "MCP_JOB_WINDOW";
+
 impl TaskSettings {
+    pub(super) fn read_environment(&mut self) -> Result<(), Error> {
+        let value = std::env::var_os(WINDOW_VARIABLE).unwrap_or_default();
+        let value = value.to_string_lossy();
+        let text = value.trim().trim_matches(['"', '\'']);
+        match humantime::parse_duration(text) {
+            Ok(window) if window >= Duration::from_millis(1) => {
+                self.job_window = window.min(FOR_EVER)
+            }
+            _ if text.is_empty() => {}
+            _ => {
+                return Err(Error::setup(format!(
+                    "{WINDOW_VARIABLE} is {value:?}; give a period with its unit, such as `45s` or `4m`"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn warn_if_outlived(&self, handler: &Definition) {
         if let Some(timeout) = handler.task.and(handler.timeout).filter(|t| *t > self.lifetime) {
             tracing::warn!(
@@ -79,6 +103,14 @@ impl Server {
     pub fn task_poll_interval(mut self, period: Duration) -> Self {
         let period = self.task_period("task_poll_interval", period);
         self.config.modules.edit(|set: &mut TaskSettings| set.poll_interval = period);
+        self
+    }
+
+    /// Sets how long the call of a `job` tool, or a wait for it, lasts before it is answered with
+    /// a status. The default is 45 s. The variable `MCP_JOB_WINDOW`, as `4m`, overrides this.
+    pub fn job_window(mut self, period: Duration) -> Self {
+        let period = self.task_period("job_window", period);
+        self.config.modules.edit(|set: &mut TaskSettings| set.job_window = period);
         self
     }
 

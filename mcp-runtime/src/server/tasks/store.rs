@@ -1,19 +1,21 @@
 //! Reading and changing a record, when other replicas may be doing the same.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::record::Record;
 use super::settings::TaskSettings;
 use super::watch::Watchers;
 use crate::call::input_requests::seal::random;
-use crate::call::{Gauge, Origin};
+use crate::call::task::job::JobState;
+use crate::call::{Flag, Gauge, Origin};
 use crate::error::Error;
 use crate::json;
 use crate::server::backend::{Admission, Backend, Event, Keeping, Unavailable};
-use crate::wire::task::timestamp;
+use crate::wire::task::{Status, timestamp};
 
 /// 128 random bits, in hexadecimal digits so that no id looks like an option on a command line.
-const ID_LENGTH: usize = 32;
+pub(super) const ID_LENGTH: usize = 32;
 /// Each lost race means that someone else's write went through, so a few attempts are plenty.
 const MOST_ATTEMPTS: usize = 32;
 
@@ -40,6 +42,8 @@ pub(super) struct TaskStore {
     pub watchers: Arc<Watchers>,
     /// The tasks of this process whose outcome is not yet in the store.
     pub drivers: Gauge,
+    /// Raised when the server begins to shut down.
+    pub closing: Flag,
 }
 
 impl TaskStore {
@@ -47,18 +51,38 @@ impl TaskStore {
         let watchers = Arc::new(Watchers::default());
         let hearing = watchers.clone();
         backend.subscribe(Box::new(move |event| hearing.hear(event)));
-        Arc::new(Self { backend, settings, watchers, drivers: Gauge::default() })
+        Arc::new(Self {
+            backend,
+            settings,
+            watchers,
+            drivers: Gauge::default(),
+            closing: Flag::default(),
+        })
+    }
+
+    /// Sleeps until a record should be read unprompted, which only a shared store needs: it can
+    /// lose an event, or the replica that would have sent one.
+    pub async fn next_look(&self, period: Duration) {
+        match self.backend.is_shared() {
+            true => tokio::time::sleep(period).await,
+            false => std::future::pending().await,
+        }
+    }
+
+    pub fn keeping(&self) -> Keeping {
+        let TaskSettings { most, lifetime, lease, .. } = self.settings;
+        Keeping { lifetime, lease, most_records: most }
     }
 
     pub(super) async fn create(
         &self,
         origin: &Origin,
         scopes: Vec<String>,
+        job: Option<JobState>,
     ) -> Result<Record, Error> {
         let id = format!("{:0ID_LENGTH$x}", u128::from_le_bytes(random()?));
-        let record = Record::new(id, origin.principal(), scopes, &self.settings);
-        let TaskSettings { most, lifetime, lease, .. } = self.settings;
-        let keeping = Keeping { lifetime, lease, most_records: most };
+        let record = Record::new(id, origin.principal(), scopes, job, &self.settings);
+        let (most, keeping) = (self.settings.most, self.keeping());
         match self.backend.create(&record.task.task_id, &record.encode()?, keeping).await? {
             Admission::Accepted => Ok(record),
             Admission::TooManyRecords => Err(Error::internal(format!(
@@ -68,6 +92,14 @@ impl TaskStore {
                 Err(Error::internal("the task store is out of memory; this task was not started"))
             }
         }
+    }
+
+    pub async fn cancel(&self, id: &str, reader: Reader<'_>) -> Result<Option<Record>, Error> {
+        let cancel = |record: &mut Record| {
+            record.end(Status::Cancelled);
+            true
+        };
+        self.revise(id, reader, cancel).await
     }
 
     /// The record, after `change` if the task has not ended. `change` says whether

@@ -15,9 +15,10 @@ use super::store::{Reader, TaskStore};
 use crate::call::task::TaskChannel;
 use crate::call::{Context, Exchange, Origin, Outbox, Responder, Session, Working};
 use crate::error::Error;
+use crate::handler::Definition;
 use crate::json;
 use crate::jsonrpc::RequestId;
-use crate::model::{Revision, ToolOutput};
+use crate::model::{Kind, Revision, ToolOutput};
 use crate::server::RunningServer;
 use crate::server::backend::{
     self, Admission, Backend, Event, Keeping, LeaseGuard, Pending, Stored, Subscriber, Unavailable,
@@ -78,6 +79,10 @@ impl Backend for Line {
     fn publish(&self, _event: Event) {}
 
     fn subscribe(&self, _subscriber: Subscriber) {}
+
+    fn is_shared(&self) -> bool {
+        true
+    }
 }
 
 struct Replica {
@@ -110,7 +115,7 @@ impl Replica {
         let working = working.unwrap();
         let mut ctx = Context::new(working.0.clone());
         ctx.attach(Arc::new(TaskChannel::new(
-            driver::new(self.tasks.clone(), Vec::new()),
+            driver::new(self.tasks.clone(), &Definition::new(Kind::Tool, "slow", String::new())),
             1 << 20,
         )));
         ctx.start_task().await?;
@@ -219,7 +224,7 @@ fn records_of_format_1_are_read() {
 #[test]
 fn a_record_of_a_later_format_or_of_none_is_an_error() {
     let refusal = |text| Record::decode(text).err().unwrap().to_string();
-    assert!(refusal(r#"{"format":2,"task":7}"#).contains("has format 2"));
+    assert!(refusal(r#"{"format":3,"task":7}"#).contains("has format 3"));
     assert!(refusal(r#"{"format":1}"#).contains("damaged"));
     assert!(refusal("").contains("damaged"));
 }

@@ -3,20 +3,25 @@
 //! From then on what the handler has to say is left here. The task's driver takes it from here to
 //! the record, so a handler never waits for a store.
 
+pub(crate) mod job;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, oneshot};
 
-use super::context::Context;
-use super::exchange::Exchange;
-use super::meter::Report;
-use super::path::TaskOutput;
-use super::signal::{BoxFuture, Flag, share_worker};
+use self::job::JobState;
+use crate::call::context::Context;
+use crate::call::exchange::Exchange;
+use crate::call::meter::Report;
+use crate::call::path::TaskOutput;
+use crate::call::signal::{BoxFuture, Flag, share_worker};
+use crate::call::warnings::Warnings;
 use crate::error::Error;
-use crate::model::Revision;
+use crate::model::{Level, Revision};
 use crate::sync::Mutex;
 use crate::wire::{Reply, task};
 
@@ -31,14 +36,16 @@ pub(crate) struct NoTask;
 #[derive(Default)]
 pub(crate) struct TaskChannel {
     driver: Mutex<Option<TaskDriver>>,
-    /// The handler has asked to become a task.
-    pub(super) wanted: Flag,
-    /// Whether it has become one, or why not.
-    start: OnceLock<Result<(), Error>>,
+    /// The call is about to become a task, so its questions go there.
+    pub wanted: Flag,
+    /// The task's id, or why there is no task.
+    start: OnceLock<Result<String, Error>>,
     decided: Flag,
     longest_result: usize,
     pub notes: Mutex<Notes>,
     pub changed: Notify,
+    /// Names a job that other calls may join.
+    pub join_key: OnceLock<String>,
 }
 
 #[derive(Default)]
@@ -46,6 +53,8 @@ pub(crate) struct Notes {
     pub message: Option<String>,
     /// By key, each open question and the way back to its asker.
     pub questions: BTreeMap<String, (Box<RawValue>, oneshot::Sender<Value>)>,
+    /// Absent unless the task is a job.
+    pub job: Option<JobState>,
     pub outcome: Option<Result<Box<RawValue>, Error>>,
 }
 
@@ -60,18 +69,46 @@ impl TaskChannel {
         share_worker();
     }
 
-    pub fn decide(&self, start: Result<(), Error>) {
+    fn note_job(&self, change: impl FnOnce(&mut JobState)) {
+        self.note(|notes| {
+            if let Some(job) = &mut notes.job {
+                change(job);
+            }
+        });
+    }
+
+    pub fn decide(&self, start: Result<String, Error>) {
         self.start.get_or_init(|| start);
         self.decided.raise();
     }
 
-    async fn started(&self) -> Result<(), Error> {
+    /// Makes the call a task, unless it is one. Gives the task's id.
+    pub async fn start(self: &Arc<Self>, exchange: &Arc<Exchange>) -> Result<String, Error> {
+        if let Some(driver) = self.take_driver() {
+            exchange.host().spawn(driver(exchange.clone(), self.clone()));
+        }
+        tokio::select! {
+            biased;
+            started = self.started() => started,
+            () = exchange.stopped.raised() => Err(Error::cancelled()),
+        }
+    }
+
+    pub fn take_driver(&self) -> Option<TaskDriver> {
+        self.driver.lock().take()
+    }
+
+    async fn started(&self) -> Result<String, Error> {
         self.decided.raised().await;
-        self.start.get().cloned().unwrap_or(Ok(()))
+        self.start.get().cloned().unwrap_or_else(|| Err(Error::cancelled()))
     }
 
     /// Waits for the `tasks/update` that answers this question.
-    pub(super) async fn ask(&self, key: &str, question: Box<RawValue>) -> Result<Value, Error> {
+    pub(in crate::call) async fn ask(
+        &self,
+        key: &str,
+        question: Box<RawValue>,
+    ) -> Result<Value, Error> {
         struct Withdraw<'a>(&'a TaskChannel, &'a str);
         impl Drop for Withdraw<'_> {
             fn drop(&mut self) {
@@ -87,7 +124,7 @@ impl TaskChannel {
 }
 
 impl TaskOutput for TaskChannel {
-    fn progress(&self, report: &Report) {
+    fn progress(&self, report: &Report, time_left: Option<Duration>) {
         // Rounding hides the tiny steps of a heartbeat, which then cause no write.
         let plain = |amount: f64| (amount * 1000.0).round() / 1000.0;
         let amounts = match report.total {
@@ -98,7 +135,20 @@ impl TaskOutput for TaskChannel {
             Some(message) => format!("{message} ({amounts})"),
             None => amounts,
         };
-        self.note(|notes| notes.message = Some(text));
+        self.note(|notes| {
+            notes.message = Some(text);
+            if let Some(job) = &mut notes.job {
+                job.set_progress(report, time_left);
+            }
+        });
+    }
+
+    fn log(&self, level: Level, logger: &str, data: &Value) {
+        self.note_job(|job| job.add_log(level, logger, data));
+    }
+
+    fn warnings(&self, warnings: &Warnings) {
+        self.note_job(|job| job.warnings = warnings.lines());
     }
 
     fn settle(&self, reply: Result<Reply, Error>) {
@@ -150,15 +200,7 @@ impl Context {
                 exchange.name
             )));
         };
-        let driver = channel.driver.lock().take();
-        if let Some(driver) = driver {
-            channel.wanted.raise();
-            exchange.host().spawn(driver(exchange.clone(), channel.clone()));
-        }
-        tokio::select! {
-            biased;
-            started = channel.started() => started,
-            () = exchange.stopped.raised() => Err(Error::cancelled()),
-        }
+        channel.wanted.raise();
+        channel.start(exchange).await.map(drop)
     }
 }

@@ -1,0 +1,66 @@
+//! Widens an output schema for what the server adds to a tool's results, since clients validate.
+
+use serde_json::{Value, json};
+
+use crate::json::{self, Object};
+
+/// Keywords that mean something only at the root, or that references are written from.
+const ROOT_KEYWORDS: [&str; 4] = ["$schema", "$id", "$defs", "definitions"];
+
+/// Declares a further member in each subschema that describes the root object.
+pub(crate) fn admit_member(root: &mut Value, name: &str, schema: &Value) {
+    let (mut pointers, mut next) = (vec![String::new()], 0);
+    while let Some(pointer) = pointers.get(next).cloned() {
+        next += 1;
+        let Some(Value::Object(node)) = root.pointer_mut(&pointer) else { continue };
+        let is_restrictive = ["additionalProperties", "unevaluatedProperties", "patternProperties"]
+            .iter()
+            .any(|keyword| node.contains_key(*keyword));
+        if pointer.is_empty() || is_restrictive {
+            json::object_at(node, "properties").insert(name.into(), schema.clone());
+        }
+        node.remove("propertyNames");
+        node.remove("maxProperties");
+        let target = node.get("$ref").and_then(|target| target.as_str()?.strip_prefix('#'));
+        let mut inner: Vec<_> = target.map(str::to_owned).into_iter().collect();
+        inner.extend(["then", "else"].map(|keyword| format!("{pointer}/{keyword}")));
+        for keyword in ["allOf", "anyOf", "oneOf"] {
+            let places = 0..json::items(node.get(keyword)).len();
+            inner.extend(places.map(|place| format!("{pointer}/{keyword}/{place}")));
+        }
+        inner.retain(|inner| !pointers.contains(inner));
+        pointers.extend(inner);
+    }
+}
+
+/// The schema of an object that fits either. `second` must hold no reference.
+pub(crate) fn either(mut first: Value, second: Value) -> Value {
+    redirect(&mut first);
+    let (mut first, mut root) = (json::object(first), Object::new());
+    for keyword in ROOT_KEYWORDS {
+        root.extend(first.remove_entry(keyword));
+    }
+    root.insert("type".into(), "object".into());
+    root.insert("anyOf".into(), json!([first, second]));
+    root.into()
+}
+
+/// Points the references into a schema at its new place.
+fn redirect(schema: &mut Value) {
+    let is_moved = |pointer: &&str| {
+        let top = pointer.split('/').nth(1);
+        pointer.is_empty() || top.is_some_and(|top| !ROOT_KEYWORDS.contains(&top))
+    };
+    match schema {
+        Value::Object(members) => {
+            if let Some(Value::String(target)) = members.get_mut("$ref")
+                && let Some(pointer) = target.strip_prefix('#').filter(is_moved)
+            {
+                *target = format!("#/anyOf/0{pointer}");
+            }
+            members.values_mut().for_each(redirect);
+        }
+        Value::Array(items) => items.iter_mut().for_each(redirect),
+        _ => {}
+    }
+}

@@ -1,0 +1,71 @@
+//! What a model is told of a job.
+
+use std::fmt::Write;
+
+use serde_json::{Value, json};
+
+use super::ticket;
+use crate::call::pace::roughly;
+use crate::call::task::job::JobState;
+use crate::error::Error;
+use crate::model::ToolOutput;
+use crate::wire::job::{ARGUMENT, META_KEY, WAIT};
+
+/// No error, since a model would then start the work again. Some hosts show the model only the
+/// text and others only the structure, so each has all of it.
+pub(in crate::server::tasks) fn running(
+    task_id: &str,
+    job: &JobState,
+    logs_seen: u64,
+) -> Result<ToolOutput, Error> {
+    let ticket = ticket::issue(task_id, logs_seen)?;
+    let mut text = format!("Still running after {}", roughly(job.age()));
+    text.extend(job.standing().map(|standing| format!(": {standing}")));
+    text.extend(job.time_left().map(|left| format!(", about {} left", roughly(left))));
+    let _ = write!(text, ".{}\nDo not start it again. {}", warnings(job), how_to_wait(&ticket));
+    let structure = json!({ "status": "running", ARGUMENT: ticket, "message": text });
+    let output = ToolOutput::from(text).with_structured(&structure);
+    Ok(output.with_meta(META_KEY, json!({ "ticket": ticket })))
+}
+
+pub(super) fn schema() -> Value {
+    json!({
+        "type": "object",
+        "description": format!("The work is still running. Give `{ARGUMENT}` to {WAIT}."),
+        "properties": {
+            "status": { "type": "string", "enum": ["running"] },
+            ARGUMENT: { "type": "string" },
+            "message": { "type": "string" },
+        },
+        "required": ["status", ARGUMENT, "message"],
+    })
+}
+
+pub(super) fn cancelled(job: &JobState) -> String {
+    let standing = job.standing().map(|standing| format!(" It had reached: {standing}."));
+    let (standing, warnings) = (standing.unwrap_or_default(), warnings(job));
+    format!("Cancelled.{standing} What it had done by then has not been undone.{warnings}")
+}
+
+pub(super) fn failed(cause: &str, job: &JobState) -> ToolOutput {
+    ToolOutput::error(format!("The job failed: {cause}{}", warnings(job)))
+}
+
+/// The same for an invented, an expired and another caller's ticket, so that none can be told apart.
+pub(super) fn unknown() -> ToolOutput {
+    ToolOutput::error(
+        "There is no such job. Copy the ticket exactly from the last status. If it is right, the job has expired or its server has restarted; check what was done before you start it again.",
+    )
+}
+
+pub(super) fn how_to_wait(ticket: &str) -> String {
+    format!("Call {WAIT} with {{\"{ARGUMENT}\": \"{ticket}\"}}.")
+}
+
+fn warnings(job: &JobState) -> String {
+    match job.warnings.as_slice() {
+        [] => String::new(),
+        [only] => format!("\nWarnings so far: {only}"),
+        all => format!("\nWarnings so far:\n- {}", all.join("\n- ")),
+    }
+}
