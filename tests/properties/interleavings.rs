@@ -22,6 +22,8 @@ struct Call {
     id: Value,
     /// A request sent behind the cancellation. Its answer shows that the server has read that.
     fence: Option<Value>,
+    /// What a wait gave after the handler had ended, if the call was answered with a status.
+    fetched: Option<Value>,
 }
 
 impl Call {
@@ -59,6 +61,7 @@ impl Run {
             record: Arc::default(),
             id: Value::Null,
             fence: None,
+            fetched: None,
         };
         let calls = (0..CALLS).map(call).collect();
         let may_cross = Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
@@ -146,6 +149,15 @@ impl Run {
         }
         // Long enough for a merged report that was wrongly left behind.
         self.read_for(peer, tick * 3).await;
+        for call in &mut self.calls {
+            let response = self.wire.iter().find(|message| message["id"] == call.id);
+            let mut last = response.cloned().unwrap_or_default();
+            while let Some(ticket) = ticket_in(&last) {
+                let params = json!({"name": "wait_for_job", "arguments": {"job": ticket}});
+                last = peer.request("tools/call", params).await.response;
+                call.fetched = Some(last.clone());
+            }
+        }
         self.wire.extend(peer.close().await);
     }
 
@@ -154,6 +166,7 @@ impl Run {
         let server = Server::new("scripted", "1.0.0")
             .tools(self.calls.iter().map(|call| call.script.tool(&call.name, &call.record)))
             .progress_interval(tick * 2)
+            .job_window(tick * 2)
             .drain_period(tick * 2)
             .max_queued_output(queue);
         let handle = server.handle();
@@ -210,12 +223,18 @@ impl Run {
         if end["id"] != call.id {
             return Ok("cancelled");
         }
+        let is_job = ticket_in(end).is_some();
+        let end = match &call.fetched {
+            Some(fetched) if is_job => fetched,
+            _ if is_job => return Ok("ended with its server"),
+            _ => end,
+        };
         if end["error"]["message"].as_str().is_some_and(|text| text.contains("shut down")) {
             return Ok("shut down");
         }
         let text = end["result"]["content"][0]["text"].as_str().unwrap_or_default();
         let is_error = end["result"]["isError"] == true;
-        if is_error {
+        if is_error && !is_job {
             let last = own.last().map(|message| &message["params"]["level"]);
             anyhow::ensure!(last == Some(&json!("error")), "the failure was not logged last");
         }
@@ -228,6 +247,9 @@ impl Run {
             Ending::Panic if is_error && !text.contains("scripted") => "panicked",
             _ => mcp::bail!("the response is not the handler's"),
         };
+        if is_job {
+            return Ok("fetched");
+        }
         for (place, is_awaited) in
             call.record.emitted.lock().unwrap().iter().take(1).flatten().enumerate()
         {
@@ -260,6 +282,10 @@ impl Run {
     }
 }
 
+fn ticket_in(response: &Value) -> Option<&Value> {
+    response["result"]["_meta"]["mcp-runtime/job"].get("ticket")
+}
+
 fn check_progress(messages: &[&Value]) -> mcp::Result<()> {
     let mut last = f64::NEG_INFINITY;
     for report in messages.iter().filter(|message| message["method"] == "notifications/progress") {
@@ -272,12 +298,10 @@ fn check_progress(messages: &[&Value]) -> mcp::Result<()> {
 }
 
 /// Also makes sure that the runs reached every ending and every kind of message.
-fn check_all(runs: &[Run]) {
+fn check_all(runs: &[Run], further_endings: &[&str]) {
     let endings: BTreeSet<_> = runs.iter().flat_map(Run::check).collect();
-    assert_eq!(
-        endings,
-        ["cancelled", "failed", "panicked", "returned", "shut down", "timed out"].into()
-    );
+    let usual = ["cancelled", "failed", "panicked", "returned", "shut down", "timed out"];
+    assert!(usual.iter().chain(further_endings).all(|one| endings.contains(one)), "{endings:?}");
     for method in ["notifications/progress", "notifications/message", "test/mark"] {
         let messages = runs.iter().flat_map(|run| &run.wire);
         assert!(messages.filter(|message| message["method"] == method).count() > runs.len());
@@ -290,7 +314,7 @@ async fn any_interleaving_keeps_order_on_a_paused_clock() {
     for seed in 0..600 {
         runs.push(Run::play(seed, Duration::from_millis(100)).await);
     }
-    check_all(&runs);
+    check_all(&runs, &["fetched"]);
 }
 
 /// A seed fixes the scripts here, but not the timing: any timing must pass.
@@ -301,7 +325,7 @@ async fn any_interleaving_keeps_order_across_threads() {
         let play = |seed| Run::play(seed, Duration::from_millis(1));
         runs.extend(join_all((first..first + 10).map(play)).await);
     }
-    check_all(&runs);
+    check_all(&runs, &["fetched"]);
 }
 
 #[cfg(target_os = "linux")]
@@ -315,7 +339,7 @@ async fn any_interleaving_keeps_order_and_its_shields_under_a_signal() {
         let play = |(seed, signal)| Run::play_with_signal(program, seed, signal);
         runs.extend(join_all(signals.map(play)).await);
     }
-    check_all(&runs);
+    check_all(&runs, &["ended with its server"]);
 }
 
 #[tokio::test(start_paused = true)]

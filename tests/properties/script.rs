@@ -44,6 +44,7 @@ pub struct Script {
     steps: Steps,
     pub ending: Ending,
     pub timeout: Option<Duration>,
+    pub is_job: bool,
 }
 
 /// `done` mostly rises from one report to the next, by steps both under and over 5%.
@@ -87,6 +88,7 @@ impl Script {
             steps: any_steps(rng, tick, 2, &mut 0.0),
             ending: rng.choice(endings).unwrap(),
             timeout: rng.bool().then(|| tick * rng.u32(1..5)),
+            is_job: rng.u8(..3) == 0,
         }
     }
 
@@ -106,6 +108,7 @@ impl Script {
             }
         };
         let tool = Tool::new(name, "Follow a script.", json!({"type": "object"}), handler);
+        let tool = if self.is_job { tool.job() } else { tool };
         self.timeout.into_iter().fold(tool, Tool::timeout)
     }
 }

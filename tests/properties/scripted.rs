@@ -17,6 +17,7 @@ fn main() -> ExitCode {
         .map(|(number, record)| Script::any(&mut rng, tick).tool(&format!("call{number}"), record));
     let code = (mcp::Server::new("scripted", "1.0.0").tools(tools))
         .progress_interval(tick * 2)
+        .job_window(tick * 2)
         .drain_period(tick * 2)
         .run();
     let is_cut_short = records.iter().any(|record| record.unfinished_shields.load(SeqCst) > 0);
