@@ -40,6 +40,7 @@ pub struct Tester {
     client: Client,
     /// On one pipe only time tells whose a log is, so recorded calls take turns.
     turn: tokio::sync::Mutex<()>,
+    follows_jobs: bool,
 }
 
 impl Tester {
@@ -70,14 +71,23 @@ impl Tester {
         }
         // What a transcript records has not been dropped.
         match builder.on_other_notification(|_, _| ()).connect_server(server).await {
-            Ok(client) => Self { client, turn: tokio::sync::Mutex::default() },
+            Ok(client) => Self { client, turn: tokio::sync::Mutex::default(), follows_jobs: true },
             Err(error) => panic!("the server does not start: {error}"),
         }
     }
 
+    /// Makes [`Self::call`] give a job's status as a host would see it, and leave the job running.
+    #[must_use]
+    pub fn without_following_jobs(self) -> Self {
+        Self { follows_jobs: false, ..self }
+    }
+
     /// Calls a tool. Calls run one at a time; [`Self::client`] runs them side by side.
     pub async fn call(&self, tool: &str, arguments: impl Serialize) -> Transcript {
-        let request = self.client.call(tool, arguments);
+        let mut request = self.client.call(tool, arguments);
+        if !self.follows_jobs {
+            request = request.without_following_jobs();
+        }
         let _turn = self.turn.lock().await;
         let events = Arc::new(Mutex::new(Vec::new()));
         let recorded = events.clone();

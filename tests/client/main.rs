@@ -10,9 +10,12 @@ mod decoding;
 mod feedback;
 mod fixtures;
 mod handshake;
+mod job_server;
+mod jobs;
 mod mock;
 #[cfg(unix)]
 mod process;
 mod requests;
 mod testing;
 mod time;
+mod warnings;

@@ -8,8 +8,8 @@ use super::cache::Cache;
 use super::feedback::Operation;
 use super::fetch::Fetcher;
 use super::handle::Client;
-use super::lists;
 use super::request::{Draft, Request};
+use super::{job_following, lists};
 use crate::call::Drops;
 use crate::error::{Error, ErrorKind};
 use crate::json;
@@ -183,6 +183,10 @@ impl Client {
 
     /// Ends the connection for every clone, and waits until a child process is gone.
     pub async fn close(&self) {
+        // A job would outlive the connection, with nobody left who has its ticket.
+        for tracker in self.0.operations.lock().values() {
+            job_following::abandon(self, tracker);
+        }
         self.0.fetcher.requester.sender.flush().await;
         self.0.close().await;
         self.0.notifications.settle_shared().await;

@@ -164,6 +164,10 @@ impl Inbox {
             tracker.note_activity();
             return Err(DropReason::IllegalProgress);
         }
+        if tracker.is_repeated_by_job(progress.done()) {
+            tracker.note_activity();
+            return Ok(());
+        }
         tracker.tap(PROGRESS, params);
         tracker.advance(progress, size)
     }

@@ -24,6 +24,7 @@ mod fetch;
 mod handshake;
 mod listen;
 mod lists;
+mod outage;
 mod renewal;
 mod requester;
 
@@ -33,6 +34,7 @@ mod answers;
 mod api;
 mod builder;
 mod handle;
+mod job_following;
 mod request;
 #[cfg(feature = "tasks")]
 mod task_polling;

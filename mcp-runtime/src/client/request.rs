@@ -9,12 +9,12 @@ use serde_json::Value;
 
 use super::feedback::{Log, Progress};
 use super::handle::{Client, Parts};
-use super::lists;
 use super::tracker::{Listeners, RequestTracker, Tap};
 use super::transport::BorrowedFuture;
+use super::{job_following, lists};
 use crate::error::{Error, ErrorKind, code};
 use crate::json::{self, Object};
-use crate::model::Kind;
+use crate::model::{Kind, ToolOutput};
 use crate::sync::Mutex;
 use crate::wire::client::set_input;
 use crate::wire::{Change, Method};
@@ -86,6 +86,15 @@ impl<T> Request<T> {
     }
 }
 
+impl Request<ToolOutput> {
+    /// Gives a job's status as the result, as a host would see it, and leaves the job running.
+    /// The ticket is the member `ticket` of the output's `_meta` entry `mcp-runtime/job`.
+    pub fn without_following_jobs(mut self) -> Self {
+        self.draft.procedure = invoke_and_follow::<false>;
+        self
+    }
+}
+
 /// Keeps an operation in the client's list.
 struct Listed<'a>(&'a Parts, u64);
 
@@ -115,7 +124,7 @@ impl Draft {
         };
         let params = params
             .map_err(|why| Error::local(ErrorKind::InvalidParams, format!("bad arguments: {why}")));
-        Self::of(client, Method::Invoke(kind), subject, params, invoke_and_follow)
+        Self::of(client, Method::Invoke(kind), subject, params, invoke_and_follow::<true>)
     }
 
     pub fn of(
@@ -154,13 +163,17 @@ impl Draft {
 }
 
 /// Invokes, and if the server's answer only says that the work goes on, follows that to its end.
-fn invoke_and_follow<'a>(
+fn invoke_and_follow<'a, const FOLLOWS_JOBS: bool>(
     client: &'a Client,
     tracker: &'a Arc<RequestTracker>,
     params: Object,
 ) -> Resolving<'a> {
     Box::pin(async move {
-        let result = invoke(client, tracker, params).await?;
+        let meta = params.get("_meta").cloned();
+        let mut result = invoke(client, tracker, params).await?;
+        if FOLLOWS_JOBS {
+            result = job_following::follow_if_job(client, tracker, result, meta).await?;
+        }
         #[cfg(feature = "tasks")]
         let result = super::task_polling::follow_if_task(client, tracker, result).await?;
         Ok(result)

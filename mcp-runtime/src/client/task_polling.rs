@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::feedback::Progress;
 use super::handle::Client;
 use super::input_requests;
+use super::outage::Outage;
 use super::sender::PARTING_TIME;
 use super::tracker::RequestTracker;
 use crate::error::{Error, ErrorKind};
@@ -34,12 +35,13 @@ pub(super) async fn follow_if_task(
     outcome
 }
 
+/// The outer error means that the task was not found, or was lost from sight.
 pub(super) async fn resume(
     client: &Client,
     tracker: &Arc<RequestTracker>,
     id: &str,
-) -> Result<Value, Error> {
-    TaskPoller::new(client, tracker, id, false).run().await?
+) -> Result<Result<Value, Error>, Error> {
+    TaskPoller::new(client, tracker, id, false).run().await
 }
 
 pub(super) async fn cancel(client: &Client, id: &str) -> Result<(), Error> {
@@ -54,9 +56,8 @@ struct TaskPoller<'a> {
     /// The server has shown that it has the task, so a failure to reach it may pass.
     is_known: bool,
     interval: Duration,
-    failing_since: Option<Instant>,
+    outage: Outage,
     status_message: Option<String>,
-    status_changes: u32,
 }
 
 impl<'a> TaskPoller<'a> {
@@ -72,9 +73,8 @@ impl<'a> TaskPoller<'a> {
             id,
             is_known,
             interval: task::DEFAULT_POLL_INTERVAL,
-            failing_since: None,
+            outage: Outage::default(),
             status_message: None,
-            status_changes: 0,
         }
     }
 
@@ -118,15 +118,17 @@ impl<'a> TaskPoller<'a> {
 
     /// Takes in a successful poll. A task has no numbers, so its progress counts status messages.
     fn note(&mut self, task: PolledTask) -> Result<TaskState, Error> {
-        (self.interval, self.is_known, self.failing_since) = (task.poll_interval, true, None);
+        (self.interval, self.is_known) = (task.poll_interval, true);
+        self.outage.end();
         // A task need not report progress, so each answer of the server resets the idle clock.
         self.tracker.note_activity();
         if let Some(message) =
             task.status_message.filter(|new| self.status_message.as_ref() != Some(new))
         {
             self.status_message = Some(message.clone());
-            self.status_changes += 1;
-            let (size, done) = (message.len() + 1, self.status_changes.into());
+            // A job reports numbers before it becomes a task, and the count must not fall.
+            let before = self.tracker.state.lock().progress.as_ref().map_or(0.0, Progress::done);
+            let (size, done) = (message.len() + 1, before.floor() + 1.0);
             let progress = Progress { done, total: None, message: Some(message), is_status: true };
             if let Err(reason) = self.tracker.advance(progress, size) {
                 self.client.0.notifications.drops.inbound(notifications::PROGRESS, reason);
@@ -160,20 +162,14 @@ impl<'a> TaskPoller<'a> {
     /// A task outlives a replica's restart or an outage of its store, so those are waited out, for
     /// the client's `idle_timeout` at most.
     async fn wait_out(&mut self, error: Error) -> Result<(), Error> {
-        let parts = &self.client.0;
         let may_pass = matches!(
             error.kind(),
             ErrorKind::Connection | ErrorKind::Internal | ErrorKind::TimedOut
         );
-        let is_lasting =
-            self.failing_since.is_some_and(|since| since.elapsed() > parts.config.idle_timeout);
-        if !may_pass || is_lasting || parts.fetcher.requester.pending.closed.is_raised() {
+        if !may_pass {
             return Err(error);
         }
-        if self.failing_since.is_none() {
-            tracing::warn!("will keep asking about a task, after: {error}");
-            self.failing_since = Some(Instant::now());
-        }
+        self.outage.tolerate(&self.client.0.fetcher.requester, error)?;
         sleep(self.interval).await;
         Ok(())
     }

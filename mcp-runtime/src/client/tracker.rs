@@ -45,7 +45,11 @@ pub(super) struct State {
     pub awaits_shared_callbacks: bool,
     /// What the server has agreed to tell on a listen stream.
     pub granted: Vec<Change>,
-    progress: Option<Progress>,
+    /// Its round trips are waits for one job, so they share one count of progress.
+    pub follows_job: bool,
+    /// The latest ticket of a job that must not outlive the request.
+    pub ticket_to_cancel: Option<String>,
+    pub progress: Option<Progress>,
     last_active: Instant,
     /// How many [`IdlePause`]s there are.
     pauses: u32,
@@ -63,6 +67,8 @@ impl RequestTracker {
         let state = Mutex::new(State {
             awaits_shared_callbacks: false,
             granted: Vec::new(),
+            follows_job: false,
+            ticket_to_cancel: None,
             progress: None,
             last_active: started,
             pauses: 0,
@@ -80,6 +86,16 @@ impl RequestTracker {
     /// Starts the idle clock anew.
     pub fn note_activity(&self) {
         self.state.lock().last_active = Instant::now();
+    }
+
+    pub fn was_active_after(&self, time: Instant) -> bool {
+        self.state.lock().last_active > time
+    }
+
+    /// Whether a wait reports no more than an earlier round trip of its job has.
+    pub fn is_repeated_by_job(&self, done: f64) -> bool {
+        let state = self.state.lock();
+        state.follows_job && state.progress.as_ref().is_some_and(|latest| done <= latest.done)
     }
 
     /// Records progress, and queues it for the request's callback.

@@ -25,6 +25,8 @@ pub struct ToolOutput {
     pub(crate) meta: Object,
     /// The members of a received result that we do not know, which a gateway passes on.
     pub(crate) unknown: Object,
+    /// Those that a client has taken out of a received result.
+    pub(crate) warnings: Vec<String>,
 }
 
 impl ToolOutput {
@@ -78,6 +80,12 @@ impl ToolOutput {
     /// Whether the tool failed.
     pub fn is_error(&self) -> bool {
         self.is_error
+    }
+
+    /// The warnings that the server added to the result for a model to read. A client takes them
+    /// out of the content and the structured content, so that those are the tool's own.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     /// An entry of its `_meta`.

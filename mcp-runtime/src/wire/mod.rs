@@ -13,6 +13,7 @@ pub(crate) mod headers;
 pub(crate) mod input_request;
 #[cfg(all(feature = "client", feature = "elicit"))]
 pub(crate) mod input_response;
+pub(crate) mod job;
 mod method;
 pub(crate) mod notifications;
 mod reply;

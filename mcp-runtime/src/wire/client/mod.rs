@@ -1,6 +1,7 @@
 //! The client's side of each revision: what it sends, and how it reads what a server sends.
 
 mod description;
+pub(crate) mod job;
 mod notification;
 mod requests;
 mod results;

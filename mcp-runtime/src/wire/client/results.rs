@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::job::take_warnings;
 use crate::error::Error;
 use crate::json::{self, Object};
 use crate::model::{
@@ -102,6 +103,7 @@ fn objects(result: &mut Value, member: &str) -> Result<Vec<Object>, Error> {
 }
 
 pub(crate) fn read_tool_output(mut result: Value) -> Result<ToolOutput, Error> {
+    let warnings = take_warnings(&mut result);
     let structured = result.get("structuredContent").map(Value::to_string);
     let blocks = objects(&mut result, "content")
         .or_else(|error| structured.as_ref().map(|_| Vec::new()).ok_or(error))?;
@@ -111,7 +113,7 @@ pub(crate) fn read_tool_output(mut result: Value) -> Result<ToolOutput, Error> {
     let is_error = result["isError"] == true;
     let mut unknown = json::object(result);
     unknown.retain(|name, _| !TOOL_RESULT_MEMBERS.contains(&name.as_str()));
-    Ok(ToolOutput { content, structured, is_error, meta, unknown })
+    Ok(ToolOutput { content, structured, is_error, meta, unknown, warnings })
 }
 
 const TOOL_RESULT_MEMBERS: [&str; 5] =

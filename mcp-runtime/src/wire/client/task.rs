@@ -67,6 +67,11 @@ fn poll_interval(task: &Value) -> Duration {
     task["pollIntervalMs"].as_f64().map_or(DEFAULT_POLL_INTERVAL, bounded)
 }
 
+/// Whether an id that the program gives may be a job's ticket. A task's id can have any form.
+pub(crate) fn may_be_ticket(id: &str) -> bool {
+    id.starts_with("job_")
+}
+
 pub(crate) fn params(id: &str) -> Object {
     json::object(json!({ "taskId": id }))
 }

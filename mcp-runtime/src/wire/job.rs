@@ -1,0 +1,12 @@
+//! The names by which a server and a client of this crate speak of jobs and warnings.
+
+/// In the `_meta` of a status. Its value is `{"ticket": ..}`.
+pub(crate) const META_KEY: &str = "mcp-runtime/job";
+/// In the `_meta` of a result whose last block lists warnings. Its value is the list.
+pub(crate) const WARNINGS_KEY: &str = "mcp-runtime/warnings";
+/// Repeats the warnings in `structuredContent`.
+pub(crate) const WARNINGS_MEMBER: &str = "_warnings";
+pub(crate) const WAIT: &str = "wait_for_job";
+pub(crate) const CANCEL: &str = "cancel_job";
+/// The one argument of both tools: a ticket.
+pub(crate) const ARGUMENT: &str = "job";
