@@ -1,5 +1,8 @@
 //! The server that the command-line tests run as a process. `FIXTURE` chooses a variant.
 
+#[path = "../client/job_server.rs"]
+mod job_server;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::ExitCode;
@@ -208,6 +211,7 @@ fn main() -> ExitCode {
     match std::env::var("FIXTURE").unwrap_or_default().as_str() {
         "awkward" => server.tools(awkward()).run_cli(),
         "tasks" => server.tools(mcp::tools![job, overnight]).run_cli(),
+        "jobs" => server.tools(job_server::tools()).run_cli(),
         "mistaken" => server.tools(mcp::tools![echo]).run_cli(),
         "in-runtime" => tokio::runtime::Runtime::new().unwrap().block_on(server.serve_cli()),
         "guarded" => {

@@ -7,6 +7,7 @@ mod common_types;
 mod downloads;
 #[path = "../support/executables.rs"]
 mod executables;
+mod jobs;
 mod process;
 mod questions;
 mod remote;

@@ -13,7 +13,11 @@ const ERASE_LINE: &str = "\u{1b}[2K";
 
 /// All that `steps` sends to a pseudo-terminal.
 async fn drawn(arguments: &[&str], variables: &[(&str, &str)]) -> String {
-    let mut command = fixture(&[&["call", "steps"], arguments].concat());
+    drawn_by("steps", arguments, variables).await
+}
+
+async fn drawn_by(tool: &str, arguments: &[&str], variables: &[(&str, &str)]) -> String {
+    let mut command = fixture(&[&["call", tool], arguments].concat());
     let near = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
     grantpt(&near).and_then(|()| unlockpt(&near)).unwrap();
     let name = ptsname(&near, []).unwrap();
@@ -52,6 +56,15 @@ async fn no_color_keeps_the_bar_and_drops_the_colours() {
     let screen = drawn(&["total=4"], &[("NO_COLOR", "1")]).await;
     assert!(screen.contains("steps [======>") && screen.contains(" warning careful"), "{screen:?}");
     assert!(!screen.contains("\u{1b}[0m"), "{screen:?}");
+}
+
+#[tokio::test]
+async fn a_steady_rate_shows_the_time_left_on_the_bar_and_in_plain_lines() {
+    for terminal in ["xterm", "dumb"] {
+        let screen = drawn_by("steady", &[], &[("FIXTURE", "jobs"), ("TERM", terminal)]).await;
+        let (before, _) = screen.split_once(" s left) ").expect(&screen);
+        assert!(before.contains("/20"), "the first reports give no rate: {screen:?}");
+    }
 }
 
 #[tokio::test]

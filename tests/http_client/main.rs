@@ -3,6 +3,9 @@
 mod caching;
 mod calls;
 mod headers;
+#[path = "../client/job_server.rs"]
+mod job_server;
+mod jobs;
 mod refusals;
 mod sessions;
 mod site;

@@ -24,6 +24,7 @@ pub(crate) mod input_requests;
 mod log;
 mod mask;
 mod meter;
+pub(crate) mod pace;
 mod phase;
 mod progress;
 mod state;

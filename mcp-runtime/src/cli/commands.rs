@@ -68,6 +68,7 @@ impl Commands<'_> {
 
     /// Returns whether the tool succeeded.
     fn show(&self, output: &ToolOutput) -> Result<bool> {
+        self.screen.warnings(output.warnings());
         if self.invocation.json {
             print_json(&output::tool_output_as_json(output))?;
         } else if output.is_error() {

@@ -114,10 +114,10 @@ fn subcommands() -> impl Iterator<Item = Command> {
             ))
             .args(&limits),
         Command::new("resume")
-            .about("Follow a task to its result")
+            .about("Follow a task or job to its result")
             .arg(subject("TASK", "The id that `mcp call --detach` printed"))
             .args(&limits),
-        Command::new("cancel").about("Stop a task").arg(subject("TASK", "The task's id")),
+        Command::new("cancel").about("Stop a task or job").arg(subject("TASK", "The task's id")),
         Command::new("read")
             .about("Read a resource")
             .arg(subject("URI", "The resource's URI"))
@@ -140,7 +140,8 @@ fn with_remote(command: Command) -> Command {
         None => Err("write it as 'NAME: VALUE'"),
     };
     // Any server but one at a URL ends with the command, and its tasks with it.
-    let detach = flag("detach", "If the call becomes a task, print its id and leave it running");
+    let detach =
+        flag("detach", "If the call becomes a task or job, print its id and leave it running");
     let detach = (command.get_name() == "call").then(|| detach.conflicts_with("command"));
     command
         .args(detach)

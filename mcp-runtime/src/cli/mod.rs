@@ -11,5 +11,6 @@ mod questions;
 mod screen;
 mod session;
 mod text;
+mod warnings;
 
 pub use entry::run_binary;

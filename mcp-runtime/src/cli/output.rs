@@ -40,6 +40,9 @@ pub(super) fn tool_output_as_json(output: &ToolOutput) -> Value {
     if let Some(structured) = structured(output) {
         result["structuredContent"] = structured;
     }
+    if !output.warnings().is_empty() {
+        result["warnings"] = output.warnings().into();
+    }
     if !output.meta.is_empty() {
         result["_meta"] = output.meta.clone().into();
     }

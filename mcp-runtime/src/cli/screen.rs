@@ -1,17 +1,19 @@
 //! Everything that goes to stderr: a live bar with lines above it, or plain lines alone.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
 use console::Style;
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Layer, SubscriberExt};
 
 use super::text;
+use super::warnings::ShownWarnings;
+use crate::call::pace::{Pace, roughly};
 use crate::client::{Log, Progress};
 use crate::model::Level;
 use crate::sync::Mutex;
@@ -20,13 +22,16 @@ use crate::sync::Mutex;
 const LABEL_WIDTH: usize = 8;
 /// The bar's length. Progress is fractional, and the bar counts in whole steps.
 const STEPS: u64 = 1000;
-const BAR: &str =
-    "{spinner:.cyan} {prefix:.bold} [{bar:24.cyan/blue}] {percent:>3}% {elapsed:>3} {wide_msg}";
+const BAR: &str = "{spinner:.cyan} {prefix:.bold} [{bar:24.cyan/blue}] {percent:>3}% {elapsed:>3} {left}{wide_msg}";
 const SPINNER: &str = "{spinner:.cyan} {prefix:.bold} {elapsed:>3} {wide_msg}";
 
-/// Holds a bar while a request is waited for, if stderr can be redrawn.
-#[derive(Clone)]
-pub(super) struct Screen(Arc<Mutex<Option<ProgressBar>>>);
+#[derive(Clone, Default)]
+pub(super) struct Screen {
+    /// There is one while a request is waited for, if stderr can be redrawn.
+    bar: Arc<Mutex<Option<ProgressBar>>>,
+    pace: Arc<Mutex<Pace>>,
+    shown: Arc<Mutex<ShownWarnings>>,
+}
 
 /// Shows progress until it is dropped.
 pub(super) struct Waiting(Screen);
@@ -36,7 +41,7 @@ pub(super) struct Paused(Option<ProgressBar>);
 
 impl Screen {
     pub fn new() -> Self {
-        Self(Arc::default())
+        Self::default()
     }
 
     /// Starts with a spinner, which becomes a bar if a total arrives.
@@ -48,7 +53,7 @@ impl Screen {
             bar.enable_steady_tick(Duration::from_millis(100));
             bar
         });
-        *self.0.lock() = bar;
+        *self.bar.lock() = bar;
         Waiting(self.clone())
     }
 
@@ -67,27 +72,47 @@ impl Screen {
     }
 
     fn bar(&self) -> Option<ProgressBar> {
-        self.0.lock().clone()
+        self.bar.lock().clone()
     }
 
     pub fn progress(&self, progress: &Progress) {
         let summary = summary(progress);
+        self.pace.lock().note(progress.done(), progress.total());
         match (self.bar(), progress.percent()) {
             (Some(bar), percent) => {
-                bar.set_style(style(if percent.is_some() { BAR } else { SPINNER }));
+                bar.set_style(if percent.is_some() { self.bar_style() } else { style(SPINNER) });
                 bar.set_position((percent.unwrap_or(0.0) * STEPS as f64 / 100.0) as u64);
                 bar.set_message(summary);
             }
             (None, Some(percent)) => {
-                let line = format!("{:>3}% {summary}", percent.floor());
+                let left = time_left(&self.pace);
+                let line = format!("{:>3}% {left}{summary}", percent.floor());
                 self.labelled("progress", Style::new(), line);
             }
             (None, None) => self.labelled("progress", Style::new(), summary),
         }
     }
 
+    /// The time left is worked out at each redraw, so that it counts down between reports.
+    fn bar_style(&self) -> ProgressStyle {
+        let pace = self.pace.clone();
+        style(BAR).with_key("left", move |_: &ProgressState, line: &mut dyn fmt::Write| {
+            let _ = line.write_str(&time_left(&pace));
+        })
+    }
+
+    /// Shows those of a result's warnings that have not come as logs.
+    pub fn warnings(&self, warnings: &[String]) {
+        for warning in warnings {
+            if !self.shown.lock().contains(warning) {
+                self.labelled(Level::Warning.as_str(), Style::new().yellow(), warning);
+            }
+        }
+    }
+
     /// The logger is left out where it only repeats the name of what was called.
     pub fn log(&self, log: &Log, called: &str) {
+        self.shown.lock().note(log);
         let colour = match log.level() {
             Level::Debug => Style::new().dim(),
             Level::Info => Style::new().green(),
@@ -159,7 +184,7 @@ impl Write for Screen {
 
 impl Drop for Waiting {
     fn drop(&mut self) {
-        let bar = self.0.0.lock().take();
+        let bar = self.0.bar.lock().take();
         if let Some(bar) = bar {
             bar.finish_and_clear();
         }
@@ -177,6 +202,12 @@ impl Drop for Paused {
 
 fn style(template: &str) -> ProgressStyle {
     ProgressStyle::with_template(template).expect("the templates are valid").progress_chars("=> ")
+}
+
+/// Empty until the rate is steady.
+fn time_left(pace: &Mutex<Pace>) -> String {
+    let left = pace.lock().time_left();
+    left.map(|left| format!("({} left) ", roughly(left))).unwrap_or_default()
 }
 
 /// The count and the message. A count out of 100 would only repeat the percentage.
