@@ -15,6 +15,9 @@ mod arguments {}
 #[doc = include_str!("../docs/progress-and-logs.md")]
 mod progress_and_logs {}
 
+#[doc = include_str!("../docs/long-calls.md")]
+mod long_calls {}
+
 #[doc = include_str!("../docs/cancellation.md")]
 mod cancellation {}
 

@@ -23,8 +23,13 @@ const SIDES: [Side; 2] = [Side::Ours, Side::Rmcp];
 const MIB: usize = 1 << 20;
 
 type Part = fn(&Run) -> Result<()>;
-const PARTS: [(&str, Part); 4] =
-    [("stdio", Run::stdio), ("http", Run::http), ("extras", Run::extras), ("build", Run::build)];
+const PARTS: [(&str, Part); 5] = [
+    ("stdio", Run::stdio),
+    ("http", Run::http),
+    ("extras", Run::extras),
+    ("jobs", Run::jobs),
+    ("build", Run::build),
+];
 
 fn main() -> Result<()> {
     let (mut run, mut parts) = (Run { is_tiny: false }, Vec::new());
@@ -32,7 +37,7 @@ fn main() -> Result<()> {
         match PARTS.iter().find(|(name, _)| *name == word) {
             Some(part) => parts.push(*part),
             None if word == "--tiny" => run.is_tiny = true,
-            None => bail!("usage: mcp-bench [--tiny] [stdio] [http] [extras] [build]"),
+            None => bail!("usage: mcp-bench [--tiny] [stdio] [http] [extras] [jobs] [build]"),
         }
     }
     if run.is_tiny {
@@ -165,6 +170,21 @@ impl Run {
         };
         tenfold("echo of 100 KiB, CPU per MiB", self.count(100), &per_mebibyte)?;
         tenfold("echo of 1 MiB, CPU per MiB", self.count(1024), &per_mebibyte)
+    }
+
+    fn jobs(&self) -> Result<()> {
+        let program = self.program(Side::Ours, "jobs")?;
+        let [[ordinary], [job]] = alternate(self.rounds(9), ["add", "job_add"], |tool| {
+            let server = &mut Process::start(&program, &["45000"])?;
+            Ok([stdio::pipelined(server, tool, self.count(30_000))?])
+        })?;
+        heading(&["jobs", "ordinary call", "job", "ratio"]);
+        pair("within the window, pipelined, CPU per call", Seconds, ordinary, job);
+        let window = self.count(4000);
+        let server = &mut Process::start(&program, &[&window.to_string()])?;
+        let idle = stdio::idle_waits(server, self.count(1000), Duration::from_millis(window))?;
+        println!("| 1,000 jobs, each with an idle wait, CPU in 2 s | | {} | |", Seconds.show(idle));
+        Ok(())
     }
 
     fn build(&self) -> Result<()> {

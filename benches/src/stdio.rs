@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::message::{Feedback, Message, addition, call, request};
 use crate::process::Process;
@@ -156,6 +156,33 @@ pub fn idle(server: &mut Process, pause: Duration) -> Result<f64> {
         std::thread::sleep(pause);
         Ok(())
     })
+}
+
+/// CPU seconds during half a window in which this many jobs each have a wait.
+pub fn idle_waits(server: &mut Process, jobs: u64, window: Duration) -> Result<f64> {
+    let mut out = Vec::new();
+    for _ in 0..jobs {
+        call(&mut out, server.next_id(), "endless", "", Feedback::None);
+    }
+    server.send(&mut out)?;
+    let mut wait_for_each = |server: &mut Process| {
+        for _ in 0..jobs {
+            let status: serde_json::Value = serde_json::from_slice(server.read_line()?)?;
+            let ticket = status["result"]["structuredContent"].get("job").context("no status")?;
+            let arguments = format_args!(r#""job":{ticket}"#);
+            call(&mut out, server.next_id(), "wait_for_job", arguments, Feedback::None);
+        }
+        server.send(&mut out)
+    };
+    wait_for_each(server)?;
+    std::thread::sleep(window / 4);
+    let cpu = server.cpu_during(|_| {
+        std::thread::sleep(window / 2);
+        Ok(())
+    })?;
+    // That each wait ends with a status shows that it was waiting.
+    wait_for_each(server)?;
+    Ok(cpu)
 }
 
 /// Opens streams that listen for changes to the tools.

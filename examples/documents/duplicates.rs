@@ -26,7 +26,7 @@ pub struct Duplicates {
 }
 
 /// Find files with the same content, in a directory and all below it. Empty files are ignored.
-#[mcp::tool(read_only, timeout = "10m")]
+#[mcp::tool(job, read_only, timeout = "10m")]
 pub fn find_duplicates(
     /// Directory to start from.
     directory: &Path,

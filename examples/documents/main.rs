@@ -39,7 +39,7 @@ struct Report {
 }
 
 /// Count the documents in a directory, and the words in them. Subdirectories are not entered.
-#[mcp::tool(read_only, timeout = "5m")]
+#[mcp::tool(job, read_only, timeout = "5m")]
 async fn process_documents(
     /// Directory that holds the documents.
     directory: &Path,

@@ -34,7 +34,7 @@ struct Match {
 }
 
 /// Find the lines that contain a phrase, in a directory and all below it. Case is ignored.
-#[mcp::tool(read_only, timeout = "5m")]
+#[mcp::tool(job, read_only, timeout = "5m")]
 pub fn search(
     /// Directory to start from.
     directory: &Path,

@@ -99,7 +99,11 @@ async fn only_what_is_handled_is_declared_in_the_form_of_the_revision() {
     let modes = json!({"form": {}, "url": {}});
     for (builder, revision, expected) in [
         (Client::builder(), LEGACY, json!({})),
-        (Client::builder(), MODERN, json!({"extensions": {"io.modelcontextprotocol/tasks": {}}})),
+        (
+            Client::builder(),
+            MODERN,
+            json!({"extensions": {"io.modelcontextprotocol/tasks": {}, "mcp-runtime/job": {}}}),
+        ),
         (Client::builder().without_tasks().roots([]), MODERN, json!({"roots": {}})),
         (all(), Revision::V2025_03_26, json!({"roots": {}, "sampling": {}})),
         (answering(Answer::Declined), Revision::V2025_06_18, json!({"elicitation": {}})),

@@ -2,10 +2,15 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use mcp::Revision;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::support::{ERAS, LEGACY, MODERN, assert_mentions};
-use crate::{folder_with, start, utf16};
+use crate::support::{ERAS, LEGACY, MODERN, Transcript, assert_mentions};
+use crate::{EXECUTABLES, folder_with, start, utf16};
+
+/// What the tool returned, without the warnings that follow it.
+fn own_json(call: &Transcript) -> Value {
+    serde_json::from_str(call.text().split("\nWarnings:").next().unwrap()).unwrap()
+}
 
 #[tokio::test]
 async fn each_file_gets_a_log_at_its_own_level_in_every_revision() {
@@ -23,7 +28,7 @@ async fn each_file_gets_a_log_at_its_own_level_in_every_revision() {
 
         let report =
             json!({"processed": 1, "skipped": 1, "unreadable": 1, "left_out": 1, "words": 4});
-        assert_eq!(call.json(), report);
+        assert_eq!(own_json(&call), report);
         assert!(call.steps().ends_with(&[1.0, 2.0, 3.0]), "{call:?}");
         let logs = call.log_lines();
         assert_eq!(logs[..2], ["info: Processed a.txt", "warning: Skipped b.txt: it is empty"]);
@@ -64,7 +69,7 @@ async fn search_reports_checkpoints_without_a_total_and_reads_any_form_of_unicod
     ]);
     let expected =
         json!({"matches": matches, "truncated": false, "searched": 152, "unreadable": 1});
-    assert_eq!(call.json(), expected);
+    assert_eq!(own_json(&call), expected);
     assert_eq!(call.steps(), [0.0, 100.0]);
     assert!(call.progress().iter().all(|report| report.get("total").is_none()));
 
@@ -85,7 +90,7 @@ async fn duplicates_are_found_in_three_phases_and_differ_in_no_byte() {
     for (directory, groups) in [(folder.path(), pair), (unique.path(), json!([]))] {
         let call = peer.call("find_duplicates", json!({"directory": directory})).await;
         assert_eq!(
-            call.json(),
+            own_json(&call),
             json!({"found": groups.as_array().unwrap().len(), "groups": groups})
         );
         assert_eq!(call.log_lines(), ["info: Scanning", "info: Hashing", "info: Comparing"]);
@@ -99,7 +104,7 @@ async fn the_limit_keeps_the_largest_duplicates() {
     let (mut peer, _child) = start("documents", &[], MODERN).await;
     let call = peer.call("find_duplicates", json!({"directory": folder.path(), "limit": 1})).await;
     let largest = [folder.path().join("c"), folder.path().join("d")];
-    assert_eq!(call.json(), json!({"found": 2, "groups": [largest]}));
+    assert_eq!(own_json(&call), json!({"found": 2, "groups": [largest]}));
 }
 
 #[tokio::test]
@@ -138,4 +143,21 @@ async fn a_cancelled_save_leaves_the_whole_document() {
     peer.close().await;
     assert!(child.wait().await.unwrap().success());
     assert_eq!(fs::metadata(path).unwrap().len(), text.len() as u64);
+}
+
+#[test]
+fn a_job_window_that_is_no_period_stops_the_start() {
+    let run = |window| {
+        let mut command = std::process::Command::new(&EXECUTABLES["documents"]);
+        command.env("MCP_JOB_WINDOW", window).stdin(std::process::Stdio::null()).output().unwrap()
+    };
+    for window in ["4m", " 90s\r", "\"1m 30s\"", ""] {
+        assert!(run(window).status.success(), "{window}");
+    }
+    for window in ["45", "soon", "0s", "-4m"] {
+        let output = run(window);
+        assert!(!output.status.success(), "{window}");
+        let words = ["MCP_JOB_WINDOW", window, "`45s`"];
+        assert_mentions(&String::from_utf8_lossy(&output.stderr), &words);
+    }
 }

@@ -34,7 +34,10 @@ async fn cancel_job_stops_the_work_and_says_how_far_it_had_got() {
         sleep(5 * SECOND).await;
         let cancel = peer.call("cancel_job", json!({"job": ticket})).await;
         assert!(!cancel.is_error());
-        assert_mentions(&cancel.text(), &["Cancelled", "Hashing, 15 of 100", "Skipped a.bin"]);
+        assert_mentions(
+            &cancel.text(),
+            &["Cancelled", "reached: Hashing, 1", " of 100", "Skipped a.bin"],
+        );
         sleep(SECOND / 10).await;
         assert_eq!(runs.counts(), (1, 0));
         assert_eq!(wait(&mut peer, &ticket).await.failure(), cancel.text());

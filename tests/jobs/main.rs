@@ -6,6 +6,7 @@ mod support;
 mod web;
 
 mod callers;
+mod client;
 mod ending;
 mod fixtures;
 mod joining;

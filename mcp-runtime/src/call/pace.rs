@@ -55,6 +55,7 @@ impl Pace {
 }
 
 /// A period as a person would say it, such as "50 s" or "3 min".
+#[allow(dead_code, reason = "only jobs and the command line say it")]
 pub(crate) fn roughly(period: Duration) -> String {
     match period.as_secs_f64().round() {
         seconds @ ..100.0 => format!("{} s", seconds.max(1.0)),

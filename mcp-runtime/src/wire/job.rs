@@ -1,6 +1,9 @@
 //! The names by which a server and a client of this crate speak of jobs and warnings.
 
-/// In the `_meta` of a status. Its value is `{"ticket": ..}`.
+#![allow(dead_code, reason = "only the client and the `tasks` feature know jobs")]
+
+/// In the `_meta` of a status. Its value is `{"ticket": ..}`. Among a client's extensions it
+/// asks for a status in place of a task, because only waits carry logs and a total.
 pub(crate) const META_KEY: &str = "mcp-runtime/job";
 /// In the `_meta` of a result whose last block lists warnings. Its value is the list.
 pub(crate) const WARNINGS_KEY: &str = "mcp-runtime/warnings";

@@ -138,3 +138,9 @@ pub(crate) fn notification(task: &Task, stream: &RequestId) -> Vec<u8> {
     jsonrpc::write_call(&mut out, None, NOTIFICATION, &params);
     out
 }
+
+/// Whether a job that outlasts its window is answered with a task, and not with a status.
+pub(crate) fn is_wanted_for_jobs(meta: &RequestMeta) -> bool {
+    let extensions = meta.peer.capabilities.get("extensions");
+    is_declared(meta) && extensions.is_none_or(|all| all.get(super::job::META_KEY).is_none())
+}

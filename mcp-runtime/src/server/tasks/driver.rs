@@ -86,7 +86,7 @@ impl Driver {
         }
         channel.wanted.raise();
         exchange.detach(channel.clone(), || match &channel.notes.lock().job {
-            Some(job) if !task::is_declared(&exchange.meta) => {
+            Some(job) if !task::is_wanted_for_jobs(&exchange.meta) => {
                 Ok(Reply::Tool(status::running(&task.task_id, job, 0)?))
             }
             _ => Ok(task::created(task)),

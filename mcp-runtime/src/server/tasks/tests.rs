@@ -221,6 +221,30 @@ fn records_of_format_1_are_read() {
     assert_eq!(answer.try_recv().unwrap(), json!({"action": "decline"}));
 }
 
+/// Never change the fixture. A new format gets a new one beside it.
+#[test]
+fn records_of_format_2_are_read() {
+    let lines: Vec<_> = include_str!("records-v2.jsonl").lines().collect();
+    let records: Vec<_> = lines.iter().map(|line| Record::decode(line).unwrap()).collect();
+    for (record, line) in records.iter().zip(&lines) {
+        assert_eq!(json!(record), json::parse(line).unwrap());
+    }
+    let job = records[0].job.as_ref().unwrap();
+    assert_eq!(job.standing().unwrap(), "Hashing, 412 of 900 (46%)");
+    let (lost, logs) = job.logs_after(0);
+    assert_eq!((lost, logs.count(), job.warnings.len()), (5, 2, 1));
+    let result = crate::wire::task::read_result(records[1].task.result.as_ref().unwrap()).unwrap();
+    assert_eq!(result.structured.as_deref(), Some(r#"{"hashed":900,"elapsed":1.5}"#));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_is_no_job_is_still_written_in_format_1() {
+    let [owner, _] = replicas();
+    let (id, _ctx, _working) = owner.start().await.unwrap();
+    let stored = json::parse(&owner.line.read(&id).await.unwrap().unwrap().text).unwrap();
+    assert_eq!((&stored["format"], stored.get("job")), (&json!(1), None));
+}
+
 #[test]
 fn a_record_of_a_later_format_or_of_none_is_an_error() {
     let refusal = |text| Record::decode(text).err().unwrap().to_string();

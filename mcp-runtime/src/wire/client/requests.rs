@@ -12,7 +12,7 @@ use crate::wire::{Method, key, write_error};
 pub(crate) fn default_capabilities() -> Object {
     json::object_of::<&str>([
         #[cfg(feature = "tasks")]
-        ("extensions", json!({ crate::wire::task::EXTENSION: {} })),
+        ("extensions", json!({ crate::wire::task::EXTENSION: {}, crate::wire::job::META_KEY: {} })),
     ])
 }
 

@@ -23,9 +23,20 @@ pub(in crate::server::tasks) fn running(
     text.extend(job.standing().map(|standing| format!(": {standing}")));
     text.extend(job.time_left().map(|left| format!(", about {} left", roughly(left))));
     let _ = write!(text, ".{}\nDo not start it again. {}", warnings(job), how_to_wait(&ticket));
+    Ok(status(text, &ticket))
+}
+
+/// For when the store is down, which a job outlasts.
+pub(super) fn unreadable(task_id: &str, logs_seen: u64) -> Result<ToolOutput, Error> {
+    let ticket = ticket::issue(task_id, logs_seen)?;
+    let text = "The job's store is unavailable just now, and the job may still be running.";
+    Ok(status(format!("{text}\nDo not start it again. {}", how_to_wait(&ticket)), &ticket))
+}
+
+fn status(text: String, ticket: &str) -> ToolOutput {
     let structure = json!({ "status": "running", ARGUMENT: ticket, "message": text });
     let output = ToolOutput::from(text).with_structured(&structure);
-    Ok(output.with_meta(META_KEY, json!({ "ticket": ticket })))
+    output.with_meta(META_KEY, json!({ "ticket": ticket }))
 }
 
 pub(super) fn schema() -> Value {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
 use super::status;
-use super::ticket::{self, Ticket};
+use super::ticket::Ticket;
 use crate::call::input_requests::Dialogue;
 use crate::call::task::job::JobState;
 use crate::call::{Context, send_log};
@@ -40,8 +40,10 @@ pub(super) async fn wait(
     let watch = store.watchers.watch(vec![ticket.task_id.clone()], false);
     let mut wait =
         Wait { store, ctx, ticket, watch, reported: None, has_sent_logs: false, can_ask: true };
+    // When this replica shuts down, another can take the next wait.
+    let has_successor = store.backend.is_shared() && !ctx.exchange.session.is_stream;
     loop {
-        let is_last_look = Instant::now() >= deadline;
+        let is_last_look = Instant::now() >= deadline || has_successor && store.closing.is_raised();
         match wait.read().await {
             Ok(None) => return Ok(status::unknown()),
             Ok(Some((task, job))) if task.status.is_final() => {
@@ -65,18 +67,15 @@ pub(super) async fn wait(
                 }
             }
             Err(error) if error.asks_for_more() => return Err(error),
-            Err(error) if is_last_look => {
-                let again = ticket::issue(&wait.ticket.task_id, wait.ticket.logs_seen)?;
-                let advice = status::how_to_wait(&again);
-                return Ok(ToolOutput::error(format!(
-                    "The job may still be running, but {error}. {advice}"
-                )));
+            Err(_) if is_last_look => {
+                return status::unreadable(&wait.ticket.task_id, wait.ticket.logs_seen);
             }
             Err(_) => {}
         }
         tokio::select! {
             () = wait.next_change() => {}
             () = sleep_until(deadline) => {}
+            () = store.closing.raised(), if has_successor => {}
         }
     }
 }
@@ -85,9 +84,18 @@ fn outcome(task: Task, job: &JobState) -> Result<ToolOutput, Error> {
     match (task.status, task.result, task.error) {
         (Status::Completed, Some(result), _) => task::read_result(&result),
         // The handler chose this error. The rest are ours, and a model reads no protocol error.
-        (_, _, Some(error)) if error["code"] != code::INTERNAL => Err(Error::received(error)),
+        (_, _, Some(error)) if error["code"] != code::INTERNAL => Err(chosen_error(error)),
         (Status::Cancelled, ..) => Ok(ToolOutput::error(status::cancelled(job))),
         _ => Ok(status::failed(&task.status_message.unwrap_or_default(), job)),
+    }
+}
+
+fn chosen_error(mut body: Value) -> Error {
+    let code = body["code"].as_i64().unwrap_or(code::INTERNAL);
+    let error = Error::coded(code, body["message"].as_str().unwrap_or_default());
+    match body["data"].take() {
+        Value::Null => error,
+        data => error.with_data(data),
     }
 }
 
