@@ -57,8 +57,8 @@ pub mod fuzzing;
 
 pub use anyhow::{Result, bail};
 pub use call::{
-    Amount, Context, Delivering, Delivery, Direction, DropReason, Dropped, Drops, State, Total,
-    TracingLayer, Track,
+    Amount, CancelGuard, Context, Counter, Delivering, Delivery, Direction, DropReason, Dropped,
+    Drops, State, Total, TracingLayer, Track, TrackReader,
 };
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -78,6 +78,8 @@ pub use model::{
     ResourceInfo, Revision, Role, ToolOutput,
 };
 pub use server::{Call, Next, Server, ServerHandle};
+#[cfg(feature = "process")]
+pub use transport::command::Run;
 #[cfg(feature = "auth")]
 pub use transport::http::{Auth, Caller};
 #[cfg(feature = "http")]

@@ -4,6 +4,11 @@ use super::context::Context;
 use super::driver;
 use crate::error::Error;
 
+tokio::task_local! {
+    /// Set while a shield's work is polled. The driver's own mark also covers a plain `fn`.
+    static IN_SHIELD: ();
+}
+
 impl Context {
     /// Whether the request was cancelled, timed out, or was cut short by a shutdown.
     pub fn is_cancelled(&self) -> bool {
@@ -43,6 +48,11 @@ impl Context {
     /// }
     /// ```
     pub async fn shield<F: IntoFuture>(&self, work: F) -> F::Output {
-        driver::shield(&self.exchange, async { work.await }).await
+        driver::shield(&self.exchange, IN_SHIELD.scope((), async { work.await })).await
+    }
+
+    #[cfg_attr(not(feature = "process"), expect(dead_code, reason = "nothing is killed"))]
+    pub(crate) fn is_in_shield(&self) -> bool {
+        IN_SHIELD.try_with(|()| ()).is_ok()
     }
 }

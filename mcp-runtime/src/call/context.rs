@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::phase::Phase;
+use super::split::Part;
 use super::{Delivery, Direction, DropReason, Exchange, State, Urgency};
 use crate::error::Error;
 use crate::json::Object;
@@ -43,7 +44,9 @@ pub struct Context {
 #[derive(Clone, Default)]
 pub(super) struct Scope {
     pub logger: Option<Arc<str>>,
+    /// The stretch that reports fill: of `part` if there is one, or else of the request's bar.
     pub phase: Option<Phase>,
+    pub part: Option<Arc<Part>>,
     /// What optional modules have given this call, each of a type of its own.
     attachments: Vec<Arc<dyn Any + Send + Sync>>,
 }

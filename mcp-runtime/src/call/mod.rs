@@ -16,6 +16,7 @@ mod session;
 mod amount;
 mod cancellation;
 mod context;
+mod counter;
 mod delivery;
 mod detached;
 mod forward;
@@ -24,8 +25,10 @@ pub(crate) mod input_requests;
 mod log;
 mod mask;
 mod meter;
+mod on_cancel;
 mod phase;
 mod progress;
+mod split;
 mod state;
 #[cfg(feature = "tasks")]
 pub(crate) mod task;
@@ -39,9 +42,11 @@ mod signal;
 
 pub use amount::{Amount, Total};
 pub use context::Context;
+pub use counter::{Counter, TrackReader};
 pub use delivery::{Delivering, Delivery};
 pub use drops::{Direction, DropReason, Dropped, Drops};
 pub use forward::TracingLayer;
+pub use on_cancel::CancelGuard;
 pub use progress::Track;
 pub use state::State;
 #[allow(unused_imports, reason = "each transport and module uses some of these")]

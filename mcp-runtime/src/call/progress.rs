@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::amount::{Amount, Total};
 use super::meter::{Report, Verdict};
 use super::phase::Phase;
+use super::split::{Part, Whole};
 use super::{Context, Delivery, DropReason, Exchange, Urgency};
 use crate::wire::notifications;
 
@@ -47,24 +48,40 @@ impl Context {
         if let Some(text) = &mut message {
             self.exchange.mask().text(text);
         }
-        let message = message.map(Arc::from);
-        let outcome = match self.scope.as_ref().and_then(|scope| scope.phase.as_ref()) {
-            None => offer(&self.exchange, Report { done, total, message }, false),
-            Some(phase) => {
-                let share = Phase::share(done, total);
-                let message = message.or_else(|| Some(phase.name.clone()));
-                // One phase begins where the last one ended, and that is no mistake of the handler's.
-                let may_repeat = share <= 0.0 || share > 1.0;
-                offer(
-                    &self.exchange,
-                    Report { done: phase.at(share), total: Some(100.0), message },
-                    may_repeat,
-                )
-            }
-        };
-        if let Err(reason) = outcome {
+        if let Err(reason) = self.advance(done, total, message.map(Arc::from), false) {
             self.exchange.host().drops().outbound(notifications::PROGRESS, reason);
         }
+    }
+
+    /// Carries a report through this context's phase and part to the request's bar.
+    pub(crate) fn advance(
+        &self,
+        done: f64,
+        total: Option<f64>,
+        message: Option<Arc<str>>,
+        may_repeat: bool,
+    ) -> Result<(), DropReason> {
+        let scope = self.scope.as_deref();
+        let (phase, part) = scope.map_or((None, None), |s| (s.phase.as_ref(), s.part.as_ref()));
+        let (mut report, mut may_repeat) = (Report { done, total, message }, may_repeat);
+        if phase.is_some() || part.is_some() {
+            let mut share = Phase::share(done, total);
+            // One phase begins where the last one ended, and that is no mistake of the handler's.
+            may_repeat |= share <= 0.0 || share > 1.0;
+            if let Some(phase) = phase {
+                let message = report.message.or_else(|| Some(phase.name.clone()));
+                report = Report { done: phase.at(share), total: Some(100.0), message };
+                share = report.done / 100.0;
+            }
+            if let Some(part) = part {
+                return part.advance(share.clamp(0.0, 1.0), report.message, may_repeat);
+            }
+        }
+        // Parts and counters come here unheard too, since a task may hear their sums later.
+        if !self.exchange.wants_progress.load(Relaxed) {
+            return Ok(());
+        }
+        offer(&self.exchange, report, may_repeat)
     }
 
     /// Iterates, and reports each item once it is finished, which is when the next is asked for.
@@ -109,6 +126,28 @@ impl Context {
         })
     }
 
+    /// A context for each weight. They fill side by side, and add up to this context's bar on the
+    /// scale from 0 to 100. Parts and phases nest in each other.
+    ///
+    /// A part counts as finished once it is dropped, with its clones and all that was made from it.
+    /// A weight that is negative or not finite counts as 0, and if all do, the parts are equal.
+    ///
+    /// ```
+    /// # let ctx = mcp::Context::detached();
+    /// let mut parts = ctx.split([3, 1]);
+    /// parts[0].report_progress(1, 3); // 25 of 100
+    /// parts.pop(); // 50 of 100
+    /// ```
+    pub fn split(&self, weights: impl IntoIterator<Item = impl Amount>) -> Vec<Self> {
+        self.parts(weights.into_iter().map(|weight| weight.to_f64()).collect())
+    }
+
+    fn parts(&self, weights: Vec<f64>) -> Vec<Self> {
+        let enter =
+            |part| self.narrowed(|scope| (scope.phase, scope.part) = (None, Some(Arc::new(part))));
+        Part::all_of(Box::new(self.clone()), weights).map(enter).collect()
+    }
+
     /// Awaits `work`, and repeats the latest progress every `period` meanwhile, so that a client
     /// whose timeout is reset by progress keeps waiting.
     ///
@@ -123,6 +162,17 @@ impl Context {
                 () = tokio::time::sleep(period.max(Duration::from_millis(1))) => beat(&self.exchange),
             }
         }
+    }
+}
+
+impl Whole for Context {
+    /// A part with little or no weight moves without moving the whole, so the sum may repeat.
+    fn fill(&self, percent: f64, message: Option<Arc<str>>) -> Result<(), DropReason> {
+        self.advance(percent, Some(100.0), message, true)
+    }
+
+    fn is_given_up(&self) -> bool {
+        self.is_cancelled()
     }
 }
 

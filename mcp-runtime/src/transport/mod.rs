@@ -2,6 +2,8 @@
 
 #[cfg(feature = "client")]
 mod child;
+#[cfg(feature = "process")]
+pub(crate) mod command;
 mod handover;
 #[cfg(feature = "http")]
 pub(crate) mod http;
