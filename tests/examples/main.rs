@@ -1,5 +1,6 @@
 //! The examples, each run as a process and driven over its standard streams.
 
+mod cargo;
 mod documents;
 #[path = "../support/executables.rs"]
 mod executables;
@@ -17,8 +18,9 @@ use support::Peer;
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-static EXECUTABLES: LazyLock<HashMap<String, String>> =
-    LazyLock::new(|| executables::build(["--example=documents", "--example=notes"]));
+static EXECUTABLES: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
+    executables::build(["--example=cargo", "--example=documents", "--example=notes"])
+});
 
 /// Starts an example and greets it, asking for logs from `info` up.
 async fn start(example: &str, args: &[&Path], revision: Revision) -> (Peer, Child) {
