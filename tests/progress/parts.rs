@@ -45,7 +45,7 @@ async fn odd_weights_still_end_at_the_total() {
         (&[], &[]),
     ] {
         assert_eq!(
-            call(move |ctx| async move { drop(ctx.split(weights.to_vec())) }).await.steps(),
+            call(move |ctx| async move { drop(ctx.split(weights.iter().copied())) }).await.steps(),
             steps
         );
     }
