@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::phase::Phase;
+use super::split::Part;
 use super::{Delivery, Direction, DropReason, Exchange, State, Urgency};
 use crate::error::Error;
 use crate::json::Object;
@@ -43,7 +44,9 @@ pub struct Context {
 #[derive(Clone, Default)]
 pub(super) struct Scope {
     pub logger: Option<Arc<str>>,
+    /// The stretch that reports fill: of `part` if there is one, or else of the request's bar.
     pub phase: Option<Phase>,
+    pub part: Option<Arc<Part>>,
     /// What optional modules have given this call, each of a type of its own.
     attachments: Vec<Arc<dyn Any + Send + Sync>>,
 }
@@ -59,12 +62,12 @@ impl Context {
         Self { exchange: self.exchange.clone(), scope: Some(Arc::new(scope)) }
     }
 
-    #[cfg_attr(not(feature = "elicit"), expect(dead_code, reason = "no module attaches anything"))]
+    #[allow(dead_code, reason = "only optional modules attach anything")]
     pub(crate) fn attach(&mut self, attachment: Arc<dyn Any + Send + Sync>) {
         Arc::make_mut(self.scope.get_or_insert_default()).attachments.push(attachment);
     }
 
-    #[cfg_attr(not(feature = "elicit"), expect(dead_code, reason = "no module attaches anything"))]
+    #[allow(dead_code, reason = "only optional modules attach anything")]
     pub(crate) fn attached<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
         let attachments = &self.scope.as_ref()?.attachments;
         attachments.iter().find(|each| each.is::<T>())?.clone().downcast().ok()

@@ -109,7 +109,7 @@ impl InFlight {
 
     /// Keeps a task in the table for as long as the guard lives. A request enters it before it
     /// leaves the other one, so that [`Self::all`] cannot miss it.
-    #[cfg_attr(not(feature = "tasks"), expect(dead_code, reason = "nothing becomes a task"))]
+    #[allow(dead_code, reason = "only the `tasks` feature has tasks")]
     pub fn add_task<'a>(&'a self, id: &'a str, request: Arc<dyn Stoppable>) -> impl Drop + 'a {
         struct Guard<'a>(&'a InFlight, &'a str);
         impl Drop for Guard<'_> {

@@ -8,7 +8,7 @@ mod feedback;
 mod known_server;
 mod pending;
 mod tracker;
-#[cfg_attr(not(feature = "http-client"), expect(dead_code, reason = "only HTTP uses it all"))]
+#[allow(dead_code, reason = "only HTTP uses it all")]
 pub(crate) mod transport;
 
 // What comes from the server.

@@ -15,7 +15,7 @@ use crate::{jsonrpc, model};
 
 /// Changes a running server and notifies its clients. It is cheap to clone, and works from any thread.
 ///
-/// Get one from [`Server::handle`](crate::Server::handle) or [`Context::server`]. Clients learn of
+/// Get one from [`Server::handle`](crate::Server::handle) or [`Context::server`](crate::Context::server). Clients learn of
 /// each change by themselves, and a burst of changes reaches them as one notification.
 ///
 /// Replicas that share a Redis pass word of a change to each other's clients. Handlers are added

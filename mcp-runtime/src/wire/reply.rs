@@ -34,7 +34,7 @@ pub(crate) enum Reply {
 }
 
 impl Reply {
-    #[cfg_attr(not(feature = "elicit"), expect(dead_code, reason = "no module has other results"))]
+    #[allow(dead_code, reason = "only optional modules have other results")]
     pub fn other(result_type: &'static str, members: &impl Serialize) -> Self {
         let mut object = Vec::new();
         json::write(&mut object, members);
