@@ -28,7 +28,7 @@ async fn a_build_has_a_bar_and_warnings_and_a_broken_one_its_errors() {
     let built = peer.call("build", json!({})).await;
     let structure = &built.result()["structuredContent"];
     assert_eq!(structure["warnings"], 1);
-    assert_mentions(&structure["_warnings"].to_string(), &["unused"]);
+    assert_mentions(&structure["_warnings"].to_string(), &["`idle` is never used"]);
     let (steps, logs) = (built.steps(), built.log_lines());
     assert!(steps.iter().any(|step| 0.0 < *step && *step < 100.0), "{steps:?} {logs:?}");
     assert_eq!(steps.last(), Some(&100.0));

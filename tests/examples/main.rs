@@ -26,6 +26,8 @@ static EXECUTABLES: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
 async fn start(example: &str, args: &[&Path], revision: Revision) -> (Peer, Child) {
     let mut child = Command::new(&EXECUTABLES[example])
         .args(args)
+        // A slow machine must not turn these calls into jobs.
+        .env("MCP_JOB_WINDOW", "10m")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::null())

@@ -142,6 +142,7 @@ impl<R, T> Lifecycle<R, T> {
 
     /// The handler needs input, which only a response can ask for. Returns whether the caller is
     /// the one to conclude the request.
+    #[allow(dead_code, reason = "only the `elicit` feature asks")]
     pub fn interrupt_for_input(&mut self) -> bool {
         matches!(self.phase, Phase::Running(Destination::Response(_))) && self.interrupt()
     }

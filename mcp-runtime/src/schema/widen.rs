@@ -34,6 +34,7 @@ pub(crate) fn admit_member(root: &mut Value, name: &str, schema: &Value) {
 }
 
 /// The schema of an object that fits either. `second` must hold no reference.
+#[allow(dead_code, reason = "only a job has two kinds of result")]
 pub(crate) fn either(mut first: Value, second: Value) -> Value {
     redirect(&mut first);
     let (mut first, mut root) = (json::object(first), Object::new());

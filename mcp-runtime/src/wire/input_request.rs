@@ -90,6 +90,7 @@ impl InputRequest {
     }
 
     /// A question that a task holds, if this client has the capability for its method.
+    #[allow(dead_code, reason = "only a wait for a job asks another's question")]
     pub fn from_entry(meta: &RequestMeta, entry: &str) -> Option<Self> {
         let mut entry = json::parse(entry).ok()?;
         let methods = [(ELICIT, "elicitation"), (SAMPLE, "sampling"), (LIST_ROOTS, "roots")];

@@ -98,6 +98,7 @@ impl Dialogue {
     }
 
     /// Whether a question ends the request.
+    #[allow(dead_code, reason = "only a wait for a job asks")]
     pub fn is_in_rounds(&self) -> bool {
         self.round().is_some()
     }

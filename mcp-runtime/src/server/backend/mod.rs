@@ -16,6 +16,7 @@ use super::config::Config;
 use crate::error::Error;
 
 /// The backend that the settings ask for.
+#[allow(unused_variables, reason = "only Redis has settings")]
 pub(super) fn open(settings: &Config, most_bytes: usize) -> Result<Arc<dyn Backend>, Error> {
     #[cfg(feature = "redis")]
     if let Some(address) = &settings.modules.get::<Option<redis::Address>>() {

@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::state::Jobs;
+use super::state::{Call, Jobs};
 use super::ticket::Ticket;
 use super::{pointer, waiting};
 use crate::call::input_requests::seal::digest;
@@ -49,8 +49,6 @@ fn key_of(call: &Exchange, arguments: &Value) -> String {
     };
     BASE64_URL_SAFE_NO_PAD.encode(digest(&[&caller, &json!(*call.name), arguments]))
 }
-
-type Call = (Arc<Exchange>, Arc<TaskChannel>);
 
 /// The id of the job to join. A call that is still within its window becomes a job now, because
 /// only a record can give one result to two calls.

@@ -9,10 +9,12 @@ use crate::error::Error;
 use crate::server::tasks::store::TaskStore;
 use crate::sync::Mutex;
 
+pub(super) type Call = (Arc<Exchange>, Arc<TaskChannel>);
+
 pub(in crate::server::tasks) struct Jobs {
     pub(super) store: Arc<TaskStore>,
     /// The running calls of `job(join)` tools, by their key. Bounded by the requests in flight.
-    pub(super) joinable: Mutex<HashMap<String, (Arc<Exchange>, Arc<TaskChannel>)>>,
+    pub(super) joinable: Mutex<HashMap<String, Call>>,
 }
 
 impl Jobs {
