@@ -5,6 +5,7 @@ import assert from "node:assert/strict";
 import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { TasksClientExtension } from "@modelcontextprotocol/client/ext/tasks";
 
+import type { Era } from "../clients/session.ts";
 import type { Cluster } from "./cluster.ts";
 import { type Daemon, eventually } from "./processes.ts";
 
@@ -26,6 +27,17 @@ export async function connect(to: Daemon, extensions: TasksClientExtension[] = [
   open.push(client);
   await client.connect(new StreamableHTTPClientTransport(to.url));
   assert.equal(client.getNegotiatedProtocolVersion(), "2026-07-28");
+  return client;
+}
+
+/** A client of either era that sends a bearer token. It stays open until `closeClients`. */
+export async function connectAs(token: string, to: Daemon, era: Era = "modern") {
+  const options = era === "modern" ? ({ versionNegotiation: { mode: "auto" } } as const) : {};
+  const client = new Client({ name: "interop", version: "1.0.0" }, options);
+  open.push(client);
+  const requestInit = { headers: { authorization: `Bearer ${token}` } };
+  await client.connect(new StreamableHTTPClientTransport(to.url, { requestInit }));
+  assert.equal(client.getNegotiatedProtocolVersion(), era === "modern" ? "2026-07-28" : "2025-11-25");
   return client;
 }
 

@@ -45,15 +45,15 @@ export class Cluster {
   redis!: Redis;
   proxy!: Daemon;
   replicas: Daemon[] = [];
-  #archive = newFolder("archive");
+  readonly archive = newFolder("archive");
   #nginx = newFolder("nginx");
   #stateKey = randomBytes(32).toString("base64");
 
-  static async create(): Promise<Cluster> {
+  static async create(env?: Record<string, string>, example?: string): Promise<Cluster> {
     const cluster = new Cluster();
-    mkdirSync(join(cluster.#archive, "documents"));
+    mkdirSync(join(cluster.archive, "documents"));
     cluster.redis = new Redis(await freePort());
-    for (let i = 0; i < 3; i++) cluster.replicas.push(await cluster.newReplica());
+    for (let i = 0; i < 3; i++) cluster.replicas.push(await cluster.newReplica(env, example));
     cluster.proxy = cluster.#newProxy(await freePort());
     for (const name of DOCUMENTS) cluster.write("documents", name, `${name}\n`);
     await cluster.redis.start();
@@ -65,7 +65,7 @@ export class Cluster {
   /** A replica that has not started, and of which nginx knows nothing. */
   async newReplica(env: Record<string, string> = {}, example = "replica"): Promise<Daemon> {
     const port = await freePort();
-    return new Daemon(port, pathIn("EXAMPLES", example), [this.#archive, `127.0.0.1:${port}`], {
+    return new Daemon(port, pathIn("EXAMPLES", example), [this.archive, `127.0.0.1:${port}`], {
       REDIS_URL: this.redis.location,
       STATE_KEY: this.#stateKey,
       TASK_LEASE_SECONDS: `${LEASE_SECONDS}`,
@@ -90,12 +90,12 @@ export class Cluster {
   }
 
   write(folder: "documents" | "bundles", name: string, text: string) {
-    writeFileSync(join(this.#archive, folder, name), text);
+    writeFileSync(join(this.archive, folder, name), text);
   }
 
   /** The lines of a file in the archive. */
   lines(...path: string[]): string[] {
-    const file = join(this.#archive, ...path);
+    const file = join(this.archive, ...path);
     return existsSync(file) ? readFileSync(file, "utf8").split("\n").slice(0, -1) : [];
   }
 
