@@ -118,8 +118,8 @@ export function checks(model: Model, shelves: Shelves, options: Options): Record
     },
 
     async "a failure arrives as one"() {
-      const [release, failure] = [shelves.hold("damaged"), shelves.damage("damaged")];
-      const { status } = await start("damaged", 1);
+      const [release, failure] = [shelves.hold("maps"), shelves.damage("maps")];
+      const { status } = await start("maps", 1);
       release();
       const { shown } = await follow(status);
       assertHas(shown, failure, FIRST_WARNING);

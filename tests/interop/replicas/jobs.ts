@@ -35,7 +35,7 @@ async function start(client: Client, tool: string, shelf: string, files: number)
 async function outcome(client: Client, job: string) {
   return eventually("the job's end", async () => {
     const answer = await call(client, "wait_for_job", { job });
-    return !answer.job && answer;
+    return answer.job ? undefined : answer;
   });
 }
 
