@@ -19,7 +19,8 @@ const SLACK_MS = 2000;
 type Structure = { job?: string; summary?: string; _warnings?: string[] };
 
 async function call(client: Client, name: string, args: Record<string, unknown>, progress: Progress[] = []) {
-  const result = await client.callTool({ name, arguments: args }, { onprogress: (update) => progress.push(update) });
+  const options = { timeout: 20_000, onprogress: (update: Progress) => progress.push(update) };
+  const result = await client.callTool({ name, arguments: args }, options);
   const text = result.content.map((block) => (block.type === "text" ? block.text : "")).join("\n");
   return { text, isError: result.isError ?? false, ...(result.structuredContent as Structure | undefined) };
 }
