@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import type { Client } from "@modelcontextprotocol/client";
+import { type Client, LOG_LEVEL_META_KEY } from "@modelcontextprotocol/client";
 
 import type { Era, Progress } from "../clients/session.ts";
 import { assertHas, ENDLESS, FIRST_WARNING, LAST_WARNING, Shelves } from "../shelves.ts";
@@ -80,6 +80,21 @@ const checks: Record<string, Check> = {
   "a legacy client waits for a job through the other replicas, with progress and warnings": waitedFor("legacy"),
   "a modern client waits for a job through the other replicas, with progress and warnings": waitedFor("modern"),
 
+  async "a log of the job reaches a wait on another replica"(cluster) {
+    const release = new Shelves(cluster.archive).hold("maps");
+    const job = await start(await connectAs("ada", cluster.proxy), "hash", "maps", 5);
+    const [client] = await asAda((await cluster.runnerOf("maps")).others);
+    const logs: string[] = [];
+    client.setNotificationHandler("notifications/message", ({ params }) => {
+      logs.push(`${params.level}: ${params.data}`);
+    });
+    release();
+    await eventually("the log", async () => {
+      await client.callTool({ name: "wait_for_job", arguments: { job }, _meta: { [LOG_LEVEL_META_KEY]: "info" } });
+      return logs.includes(`warning: ${LAST_WARNING}`);
+    });
+  },
+
   async "a job is joined through the other replicas"(cluster) {
     const shelves = new Shelves(cluster.archive);
     const release = shelves.hold("maps");
@@ -144,8 +159,10 @@ const checks: Record<string, Check> = {
     assert.deepEqual(await call(proxied, "wait_for_job", { job }), lost);
     await new Shelves(cluster.archive).assertStopped("maps");
 
-    await start(await connectAs("ada", others[0]), "hash_once", "maps", ENDLESS);
+    const anew = await start(await connectAs("ada", others[0]), "hash_once", "maps", ENDLESS);
     assert.deepEqual(cluster.lines("journal"), [`maps ${runner.address}`, `maps ${others[0].address}`]);
+    // Its replica would otherwise wait for it at shutdown.
+    await call(proxied, "cancel_job", { job: anew });
   },
 };
 
