@@ -21,6 +21,8 @@ export async function runChecks(checks: Record<string, Check>, create: () => Pro
       process.exitCode = 1;
     } finally {
       await closeClients();
+      // Without Redis a replica cannot learn that its task has ended, and waits for it at shutdown.
+      await Promise.all(cluster?.replicas.map((replica) => replica.stop()) ?? []);
       await stopAll();
     }
   }
