@@ -265,7 +265,7 @@ impl Exchange {
 
     /// Answers the request with `reply`, and lets the handler go on into a task. Returns `false`
     /// if the request has ended meanwhile.
-    #[cfg_attr(not(feature = "tasks"), expect(dead_code, reason = "nothing becomes a task"))]
+    #[allow(dead_code, reason = "only the `tasks` feature detaches")]
     pub fn detach(
         &self,
         task: Arc<dyn TaskOutput>,

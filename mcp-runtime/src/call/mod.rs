@@ -17,6 +17,7 @@ mod session;
 mod amount;
 mod cancellation;
 mod context;
+mod counter;
 mod delivery;
 mod detached;
 mod forward;
@@ -25,9 +26,11 @@ pub(crate) mod input_requests;
 mod log;
 mod mask;
 mod meter;
+mod on_cancel;
 pub(crate) mod pace;
 mod phase;
 mod progress;
+mod split;
 mod state;
 #[cfg(feature = "tasks")]
 pub(crate) mod task;
@@ -42,9 +45,11 @@ mod signal;
 
 pub use amount::{Amount, Total};
 pub use context::Context;
+pub use counter::{Counter, TrackReader};
 pub use delivery::{Delivering, Delivery};
 pub use drops::{Direction, DropReason, Dropped, Drops};
 pub use forward::TracingLayer;
+pub use on_cancel::CancelGuard;
 pub use progress::Track;
 pub use state::State;
 #[allow(unused_imports, reason = "each transport and module uses some of these")]

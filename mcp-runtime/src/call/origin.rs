@@ -28,7 +28,7 @@ impl Origin {
         self.0.as_ref()?.token()
     }
 
-    #[cfg_attr(not(any(feature = "http", feature = "elicit")), expect(dead_code))]
+    #[allow(dead_code, reason = "only optional modules ask")]
     pub fn principal(&self) -> &str {
         self.0.as_ref().map_or("", |credentials| credentials.principal())
     }

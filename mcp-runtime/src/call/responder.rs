@@ -12,7 +12,7 @@ use crate::wire;
 
 /// What kind of response it is, for a transport that says so outside the message.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "http"), expect(dead_code, reason = "a byte stream has no such place"))]
+#[allow(dead_code, reason = "a byte stream has no head")]
 pub(crate) enum Head<'a> {
     Result,
     /// A method has refused the request, or failed.

@@ -8,7 +8,7 @@ mod feedback;
 mod known_server;
 mod pending;
 mod tracker;
-#[cfg_attr(not(feature = "http-client"), expect(dead_code, reason = "only HTTP uses it all"))]
+#[allow(dead_code, reason = "only HTTP uses it all")]
 pub(crate) mod transport;
 
 // What comes from the server.
@@ -24,6 +24,7 @@ mod fetch;
 mod handshake;
 mod listen;
 mod lists;
+mod outage;
 mod renewal;
 mod requester;
 
@@ -33,6 +34,7 @@ mod answers;
 mod api;
 mod builder;
 mod handle;
+mod job_following;
 mod request;
 #[cfg(feature = "tasks")]
 mod task_polling;

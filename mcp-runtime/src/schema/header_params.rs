@@ -10,10 +10,7 @@ const MOST_PARAMS: usize = 256;
 const LONGEST_POINTER: usize = 4096;
 
 #[derive(Clone, Debug)]
-#[cfg_attr(
-    not(any(feature = "http", feature = "http-client")),
-    expect(dead_code, reason = "only HTTP has headers")
-)]
+#[allow(dead_code, reason = "only HTTP has headers")]
 pub(crate) struct HeaderParam {
     /// What follows `Mcp-Param-`.
     pub name: String,
