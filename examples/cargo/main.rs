@@ -34,7 +34,15 @@ struct Tested {
 }
 
 /// Build a Cargo project. A failure has the compiler's errors.
-#[mcp::tool(job(join), destructive = false, idempotent, open_world, timeout = "30m")]
+#[mcp::tool(
+    job(join),
+    live,
+    title = "Build",
+    destructive = false,
+    idempotent,
+    open_world,
+    timeout = "30m"
+)]
 async fn build(
     /// The project's directory, relative to the server's folder.
     #[arg(default = ".")]
@@ -52,7 +60,7 @@ async fn build(
 }
 
 /// Run the tests of a Cargo project. A failure has what the failing tests printed.
-#[mcp::tool(job(join), open_world, timeout = "30m")]
+#[mcp::tool(job(join), live, title = "Test", open_world, timeout = "30m")]
 async fn test(
     /// The project's directory, relative to the server's folder.
     #[arg(default = ".")]

@@ -10,7 +10,7 @@ use syn::spanned::Spanned;
 use syn::{Expr, Ident, Path, ReturnType, Type};
 
 use crate::attr::{self, Keyed};
-use crate::model::{Description, Handler, Parameter};
+use crate::model::{Description, Handler, Kind, Parameter};
 use crate::signature::without_lifetimes;
 use crate::template;
 
@@ -19,7 +19,7 @@ pub fn at(span: Span) -> Span {
     Span::call_site().located_at(span)
 }
 
-/// Whether `complete` or `list` names a method of the service.
+/// Whether `complete`, `list` or `app` names a method of the service.
 pub fn is_method(path: &Path) -> bool {
     path.segments.len() > 1 && path.segments[0].ident == "Self"
 }
@@ -27,11 +27,11 @@ pub fn is_method(path: &Path) -> bool {
 /// `service` is the type whose method the handler is.
 pub fn definition(handler: &Handler, service: Option<&str>) -> TokenStream {
     let Handler { name, sig, .. } = handler;
-    let kind = format_ident!("{}", handler.kind.type_name());
+    let kind = format_ident!("{}", handler.kind.served_as().type_name());
     let path = service
         .map_or(format!("::{} (", sig.ident), |service| format!("::{service}::{} (", sig.ident));
     let line = quote_spanned!(sig.ident.span()=> ::core::line!());
-    let options = options(handler);
+    let (options, app) = (options(handler), app(handler));
     let counts_contexts =
         (handler.parameters.len() > 1).then(|| quote!(let __contexts = __mcp::NoContext;));
     let parameters =
@@ -47,6 +47,7 @@ pub fn definition(handler: &Handler, service: Option<&str>) -> TokenStream {
             ::core::concat!(::core::module_path!(), #path, ::core::file!(), ":", #line, ")"),
         );
         #options
+        #app
         #counts_contexts
         #(#parameters)*
         let __conversion = __mcp::probe::<#returned>().unwrapped().value().#classify();
@@ -100,7 +101,38 @@ fn options(handler: &Handler) -> TokenStream {
         with_tasks(key, &quote!(task(__mcp::TaskMode::#mode)))
     });
     let job = handler.job.iter().map(|Keyed { key, value }| with_tasks(key, &quote!(job(#value))));
-    quote!(#(__draft.#calls;)* #(#task)* #(#job)*)
+    let live = handler.live.iter().map(|_| quote!(__mcp::with_tasks!(__draft.live(), ());));
+    quote!(#(__draft.#calls;)* #(#task)* #(#job)* #(#live)*)
+}
+
+/// The closure by which a service defines the app that one of its methods is.
+pub fn app_maker(method: &Ident) -> Ident {
+    format_ident!("__app_{method}")
+}
+
+/// Makes the draft an app, or gives it the app that it names.
+fn app(handler: &Handler) -> TokenStream {
+    if handler.kind == Kind::App {
+        let calls = handler.sandbox.calls();
+        let service = handler.sig.receiver().map(|_| quote!(__draft.belongs_to(&__this);));
+        return quote!(__draft.make_app(); #service #(__draft.#calls;)*);
+    }
+    let Some(Keyed { value: path, .. }) = &handler.app else { return TokenStream::new() };
+    let Some(last) = path.segments.last() else { return TokenStream::new() };
+    if is_method(path) {
+        let maker = app_maker(&last.ident);
+        return quote!(__draft.app(#maker()););
+    }
+    // As in a list, a plain function leaves the outer `__App` unshadowed, and so gets our error.
+    quote_spanned! {at(last.ident.span())=>
+        __draft.app({
+            use __mcp::PlainFunction as __App;
+            {
+                use #path as __App;
+                __mcp::app::<__App>()
+            }
+        });
+    }
 }
 
 /// Sets an option if the runtime has the feature `tasks`, and is an error at its key otherwise.
@@ -171,7 +203,9 @@ fn parameter(handler: &Handler, index: usize, parameter: &Parameter) -> TokenStr
 fn role_checks(handler: &Handler, parameter: &Parameter) -> Vec<Ident> {
     let check = |method| Ident::new(method, at(parameter.typed.pat.span()));
     let mut checks = Vec::new();
-    if let Some(uri) = handler.uri.as_ref().map(syn::LitStr::value) {
+    if handler.kind == Kind::App {
+        return vec![check("needs_no_argument")];
+    } else if let Some(uri) = handler.uri.as_ref().map(syn::LitStr::value) {
         if template::variables(&uri)
             .is_ok_and(|names| names.iter().any(|name| parameter.is_named(name)))
         {

@@ -1,4 +1,4 @@
-//! `#[mcp::tool]`, `#[mcp::prompt]` and `#[mcp::resource]` on a free function.
+//! `#[mcp::tool]`, `#[mcp::prompt]`, `#[mcp::resource]` and `#[mcp::app]` on a free function.
 
 use proc_macro2::{TokenStream, TokenTree};
 use quote::{ToTokens, quote};

@@ -3,6 +3,7 @@
 //! A handler goes from `attr` and `signature` to `model`, through `validate`, to `expand`. The
 //! output is the user's function, a descriptor and a thin adapter; all logic is in the runtime.
 
+mod app;
 mod attr;
 mod condition;
 mod errors;
@@ -39,6 +40,9 @@ use model::Kind;
 /// | `strict` | Refuses unknown arguments. `destructive` implies it, unless `strict = false`. |
 /// | `scopes = [".."]` | The OAuth scopes that a caller needs over HTTP. |
 /// | `job` | A call that outlasts the window goes on, and the model waits for it with `wait_for_job` (feature `tasks`). With `job(join)` a repeated call joins the running one. It implies the next two. |
+/// | `live` | With `job`: a host that shows apps shows the job's progress, logs and a Cancel button. |
+/// | `app = f` | A host that shows apps shows each call in the [`app`](macro@app) `f`. Adding the tool adds the app. |
+/// | `app_only` | For apps to call. It is not offered to the model. |
 /// | `show_warnings` | Adds the call's `warning` and `error` logs to its result. |
 /// | `heartbeat = "10s"` | Repeats the latest progress at this period. |
 /// | `task` | Runs as a task for clients that take tasks (feature `tasks`). `task(required)` refuses the others, and `task(deferred)` waits for `Context::start_task`. |
@@ -120,11 +124,32 @@ pub fn resource(options: TokenStream, item: TokenStream) -> TokenStream {
     function::expand(Kind::Resource, options.into(), item.into()).into()
 }
 
+/// Makes a function an app: a page in which a host shows the calls of the tools that name it with
+/// `app = ..`. It is not listed anywhere, since those tools bring it along.
+///
+/// The URI comes first, as in `#[mcp::app("ui://sales/chart")]`. The function returns a whole HTML
+/// document as a string, or a `Result` of one, and may take a `Context` and `State`. The keys of a
+/// [`prompt`](macro@prompt) apply, and the `ttl` and `public` of a [`resource`](macro@resource).
+///
+/// Without further keys the page has inline scripts and styles, `data:` images, and no network.
+///
+/// | key | asks the host for |
+/// |---|---|
+/// | `connect = ["https://api.example.com"]` | `fetch` and WebSockets, to these origins. |
+/// | `resources = ["https://*.example.com"]` | Scripts, styles, images, fonts and media from these. |
+/// | `frames = [..]` | Frames from these. |
+/// | `permissions = [..]` | Any of `"camera"`, `"microphone"`, `"geolocation"` and `"clipboard_write"`. |
+/// | `border`, `border = false` | A border and background round the page, or none. |
+#[proc_macro_attribute]
+pub fn app(options: TokenStream, item: TokenStream) -> TokenStream {
+    function::expand(Kind::App, options.into(), item.into()).into()
+}
+
 /// Makes the marked methods of an `impl` block a service, to be given to `Server::service`.
 ///
-/// Methods are marked [`tool`](macro@tool), [`prompt`](macro@prompt) or
-/// [`resource`](macro@resource), and take `&self` or no receiver. A method named by
-/// `complete = Self::f` or `list = Self::f` gets `&self` first. A type has one such block.
+/// Methods are marked [`tool`](macro@tool), [`prompt`](macro@prompt), [`resource`](macro@resource)
+/// or [`app`](macro@app), and take `&self` or no receiver. A method named by `complete = Self::f` or
+/// `list = Self::f` gets `&self` first, and `app = Self::f` names an app. A type has one such block.
 /// `#[mcp::service(crate = path)]` names a renamed runtime crate for the whole block.
 ///
 /// A mark may stand in a `#[cfg_attr(..)]`. A `macro_rules!` may write the whole block, from methods

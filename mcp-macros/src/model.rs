@@ -4,6 +4,7 @@ use proc_macro2::TokenStream;
 use syn::ext::IdentExt;
 use syn::{Attribute, Expr, FnArg, Ident, LitStr, Meta, Pat, PatType, Path, Signature};
 
+use crate::app::{self, Sandbox};
 use crate::attr::{self, Key, Keyed, Settings};
 use crate::errors::Errors;
 use crate::signature::{self, Function};
@@ -13,6 +14,7 @@ pub enum Kind {
     Tool,
     Prompt,
     Resource,
+    App,
 }
 
 const SHARED_KEYS: &[Key] = &[
@@ -34,17 +36,18 @@ const TOOL_KEYS: &[Key] = &[
     attr::TASK,
     attr::JOB,
     ("heartbeat", "heartbeat = \"10s\""),
+    ("app", "app = function_name"),
+    ("live", "live"),
 ];
 
 /// The keys of a tool that are on or off. Each calls the method of its name on the runtime's `Draft`.
-const TOOL_FLAGS: &[Key] = &[("strict", "strict = true"), ("show_warnings", "show_warnings")];
+const TOOL_FLAGS: &[Key] =
+    &[("strict", "strict = true"), ("show_warnings", "show_warnings"), ("app_only", "app_only")];
 
-const RESOURCE_KEYS: &[Key] = &[
-    ("mime", "mime = \"text/markdown\""),
-    ("ttl", "ttl = \"5m\""),
-    ("public", "public = true"),
-    ("list", "list = function_name"),
-];
+const CACHE_KEYS: &[Key] = &[("ttl", "ttl = \"5m\""), ("public", "public = true")];
+
+const RESOURCE_KEYS: &[Key] =
+    &[("mime", "mime = \"text/markdown\""), ("list", "list = function_name")];
 
 const ARGUMENT_KEYS: &[Key] = &[
     ("default", "default = 10"),
@@ -71,22 +74,34 @@ const HINTS: [(&str, &str); 4] = [
 
 impl Kind {
     pub fn named(name: &Ident) -> Option<Self> {
-        [Self::Tool, Self::Prompt, Self::Resource].into_iter().find(|kind| name == kind.noun())
+        [Self::Tool, Self::Prompt, Self::Resource, Self::App]
+            .into_iter()
+            .find(|kind| name == kind.noun())
     }
 
     pub fn noun(self) -> &'static str {
-        ["tool", "prompt", "resource"][self as usize]
+        ["tool", "prompt", "resource", "app"][self as usize]
+    }
+
+    pub fn with_article(self) -> &'static str {
+        ["a tool", "a prompt", "a resource", "an app"][self as usize]
+    }
+
+    /// What the protocol takes it for.
+    pub fn served_as(self) -> Self {
+        if self == Self::App { Self::Resource } else { self }
     }
 
     pub fn type_name(self) -> &'static str {
-        ["Tool", "Prompt", "Resource"][self as usize]
+        ["Tool", "Prompt", "Resource", "App"][self as usize]
     }
 
     fn keys(self) -> Vec<Key> {
         match self {
             Self::Tool => [SHARED_KEYS, TOOL_KEYS, TOOL_FLAGS].concat(),
             Self::Prompt => SHARED_KEYS.into(),
-            Self::Resource => [SHARED_KEYS, RESOURCE_KEYS].concat(),
+            Self::Resource => [SHARED_KEYS, RESOURCE_KEYS, CACHE_KEYS].concat(),
+            Self::App => [SHARED_KEYS, app::KEYS, CACHE_KEYS].concat(),
         }
     }
 }
@@ -113,6 +128,8 @@ pub struct Handler {
     /// Whether it joins.
     pub job: Option<Keyed<bool>>,
     pub heartbeat: Option<Keyed<u64>>,
+    pub app: Option<Keyed<Path>>,
+    pub live: Option<Ident>,
     /// The name of the runtime's `TaskMode`.
     pub task: Option<Keyed<&'static str>>,
     /// In milliseconds, like `ttl`.
@@ -122,6 +139,7 @@ pub struct Handler {
     pub ttl: Option<u64>,
     pub public: bool,
     pub list: Option<Keyed<Path>>,
+    pub sandbox: Sandbox,
     pub parameters: Vec<Parameter>,
 }
 
@@ -191,12 +209,14 @@ impl Handler {
         let mut settings = Settings::default();
         let errors_before = errors.count();
         settings.read(options, &format!("`#[mcp::{noun}]`"), &kind.keys(), errors);
-        if kind != Kind::Resource {
+        if kind.served_as() != Kind::Resource {
             let has_docs = signature::docs(&function.attrs).is_some();
             settings.refuse_leading(if has_docs { "name" } else { "description" }, errors);
         } else if settings.leading.is_none() && errors.count() == errors_before {
+            let example = if kind == Kind::App { "ui://sales/chart" } else { "notes://{name}" };
+            let subject = kind.with_article();
             errors
-                .add(ident, "a resource needs a URI, as in `#[mcp::resource(\"notes://{name}\")]`");
+                .add(ident, format!("{subject} needs a URI, as in `#[mcp::{noun}({example:?})]`"));
         }
 
         let description =
@@ -219,6 +239,10 @@ impl Handler {
         let mut duration = |key| milliseconds(settings.take(key, attr::string, errors)?, errors);
         let (timeout, ttl) = (duration("timeout"), value(duration("ttl")));
         let heartbeat = duration("heartbeat");
+        let live = settings.take("live", attr::flag, errors).filter(|live| live.value);
+        if let Some(live) = live.as_ref().filter(|_| !settings.mentions("job")) {
+            errors.add(&live.key, "`live` shows the progress of a job; write `job, live`");
+        }
         let parameters = function.sig.inputs.iter().filter_map(|input| match input {
             FnArg::Typed(typed) => Some(Parameter::read(typed, errors)),
             FnArg::Receiver(_) => None,
@@ -242,11 +266,14 @@ impl Handler {
             task: settings.take("task", attr::task_mode, errors),
             job: settings.take("job", attr::job_mode, errors),
             heartbeat,
+            app: settings.take("app", attr::path, errors),
+            live: live.map(|live| live.key),
             timeout,
             scopes: value(settings.take("scopes", attr::texts, errors)).unwrap_or_default(),
             ttl,
             public: value(settings.take("public", attr::flag, errors)).unwrap_or(false),
             list: settings.take("list", attr::path, errors),
+            sandbox: Sandbox::read(&mut settings, errors),
             uri: settings.leading,
         }
     }

@@ -4,7 +4,7 @@ use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::parse::discouraged::Speculative;
 use syn::parse::{ParseStream, Parser};
-use syn::{Attribute, ImplItem, ItemImpl, Meta, Type, parse_quote};
+use syn::{Attribute, Ident, ImplItem, ItemImpl, Meta, Type, parse_quote};
 
 use crate::attr::{self, Settings};
 use crate::errors::Errors;
@@ -91,29 +91,10 @@ pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
 
     let self_ty = &block.self_ty;
     let service = self_ty.to_token_stream().to_string().replace(' ', "");
-    let mut definitions = Vec::new();
-    let mut handlers: Vec<Handler> = Vec::new();
     if !members.iter_mut().any(|member| member.marked().is_some()) && errors.count() == 0 {
         refuse_empty(self_ty, &mut members, &mut errors);
     }
-    for member in &mut members {
-        let Some(method) = member.marked() else { continue };
-        let errors_before = errors.count();
-        if let Some(handler) = take_handler(method, &mut errors) {
-            let cfgs: Vec<_> = signature::named(&method.attrs, "cfg").collect();
-            if errors.count() == errors_before {
-                let allow_deprecated = handler.is_deprecated.then(|| quote!(#[allow(deprecated)]));
-                let definition = expand::definition(&handler, Some(&service));
-                definitions.push(quote!(#(#cfgs)* #allow_deprecated __all.push(*#definition);));
-                // Under `#[cfg]` two namesakes may never meet. If they do, the server says so.
-                if cfgs.is_empty() {
-                    check_distinct(&handler, &handlers, &mut errors);
-                    handlers.push(handler);
-                }
-            }
-        }
-        method.clean();
-    }
+    let definitions = definitions(&mut members, &service, &mut errors);
 
     let new_body = with_contents(&body, quote!(#(#members)*));
     let mut generics = block.generics.clone();
@@ -133,10 +114,56 @@ pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
             ) -> #root::__private::Vec<#root::__private::Definition> {
                 use #root::__private as __mcp;
                 let mut __all = __mcp::Vec::new();
-                #(#definitions)*
+                #definitions
                 __all
             }
         }
+    }
+}
+
+/// The statements that push each handler's definition. An app is defined by the tools that name it.
+fn definitions(members: &mut [Member], service: &str, errors: &mut Errors) -> TokenStream {
+    let mut marked: Vec<_> = members.iter_mut().filter_map(Member::marked).collect();
+    let is_app = |method: &Function| method.attrs.iter().any(|a| kind_of(a) == Some(Kind::App));
+    let apps: Vec<_> = marked.iter().filter(|m| is_app(m)).map(|m| m.sig.ident.clone()).collect();
+    let (mut makers, mut pushes) = (TokenStream::new(), TokenStream::new());
+    let mut handlers: Vec<Handler> = Vec::new();
+    for method in &mut marked {
+        let errors_before = errors.count();
+        let Some(mut handler) = take_handler(method, errors) else { continue };
+        find_app(&mut handler, &apps, errors);
+        let is_sound = errors.count() == errors_before;
+        let cfgs: Vec<_> = signature::named(&method.attrs, "cfg").collect();
+        let allow_deprecated = handler.is_deprecated.then(|| quote!(#[allow(deprecated)]));
+        let definition = is_sound.then(|| expand::definition(&handler, Some(service)));
+        if handler.kind == Kind::App {
+            let maker = expand::app_maker(&handler.sig.ident);
+            let definition = definition.unwrap_or_else(|| quote!({ ::core::unreachable!() }));
+            makers.extend(quote! {
+                #(#cfgs)* #allow_deprecated
+                let #maker = || -> __mcp::Defined #definition;
+            });
+        } else if let Some(definition) = definition {
+            pushes.extend(quote!(#(#cfgs)* #allow_deprecated __all.push(*#definition);));
+        }
+        // Under `#[cfg]` two namesakes may never meet. If they do, the server says so.
+        if is_sound && cfgs.is_empty() {
+            check_distinct(&handler, &handlers, errors);
+            handlers.push(handler);
+        }
+    }
+    marked.into_iter().for_each(Function::clean);
+    quote!(#makers #pushes)
+}
+
+/// Checks that `app = Self::f` names one of the service's apps. The `Self::` may be left out.
+fn find_app(handler: &mut Handler, apps: &[Ident], errors: &mut Errors) {
+    let Some(path) = handler.app.as_mut().map(|app| &mut app.value) else { return };
+    if let Some(method) = path.get_ident().filter(|name| apps.contains(name)) {
+        *path = parse_quote!(Self::#method);
+    } else if expand::is_method(path) && !apps.contains(&path.segments[1].ident) {
+        let advice = "mark it `#[mcp::app(\"ui://..\")]`, in this block";
+        errors.add(path, format!("this is not an app; {advice}"));
     }
 }
 
@@ -213,12 +240,11 @@ fn take_handler(method: &mut Function, errors: &mut Errors) -> Option<Handler> {
 
 fn check_distinct(handler: &Handler, earlier: &[Handler], errors: &mut Errors) {
     let key = handler.key();
-    if let Some(other) = earlier
-        .iter()
-        .find(|other| other.kind == handler.kind && other.key().value() == key.value())
-    {
-        let (noun, method) = (handler.kind.noun(), &other.sig.ident);
-        let what = if handler.kind == Kind::Resource { "URI" } else { "`name`" };
+    if let Some(other) = earlier.iter().find(|other| {
+        other.kind.served_as() == handler.kind.served_as() && other.key().value() == key.value()
+    }) {
+        let (noun, method) = (other.kind.noun(), &other.sig.ident);
+        let what = if handler.uri.is_some() { "URI" } else { "`name`" };
         errors.add(
             key,
             format!(

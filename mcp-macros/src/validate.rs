@@ -7,7 +7,7 @@ use crate::attr::{self, Keyed};
 use crate::errors::Errors;
 use crate::model::{Description, Handler, Kind, Parameter};
 use crate::signature::{self, mentions};
-use crate::template;
+use crate::{app, template};
 
 /// Where a handler is written.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,7 +31,7 @@ pub fn validate(handler: &Handler, place: Place, errors: &mut Errors) {
         is_distinct(parameter, &handler.parameters[..position], errors);
     }
     let completers = handler.parameters.iter().filter_map(|parameter| parameter.complete.as_ref());
-    for helper in completers.chain(&handler.list).map(|helper| &helper.value) {
+    for helper in completers.chain(&handler.list).chain(&handler.app).map(|helper| &helper.value) {
         if place == Place::Alone
             && handler.sig.receiver().is_none()
             && crate::expand::is_method(helper)
@@ -74,6 +74,12 @@ fn options(handler: &Handler, errors: &mut Errors) {
         let advice = "keep `job`, which gives a task to a client that takes tasks";
         errors.add(&job.key, format!("a tool cannot be both a `task` and a `job`; {advice}"));
     }
+    if let (Some(live), Some(_)) = (&handler.live, &handler.app) {
+        errors.add(
+            live,
+            "a tool has one view, and `live` is the built-in one; remove `live` or `app`",
+        );
+    }
     let is_hidden = |flag: &&Keyed<bool>| flag.key == "show_warnings" && !flag.value;
     if let (Some(_), Some(flag)) = (&handler.job, handler.flags.iter().find(is_hidden)) {
         errors.add(&flag.key, "a `job` always shows its warnings; remove this");
@@ -87,11 +93,11 @@ fn options(handler: &Handler, errors: &mut Errors) {
 }
 
 fn signature(handler: &Handler, place: Place, errors: &mut Errors) {
-    let (sig, noun) = (&handler.sig, handler.kind.noun());
+    let (sig, subject) = (&handler.sig, handler.kind.with_article());
     if let Safety::Unsafe(keyword) = &sig.safety {
         errors.add(
             keyword,
-            format!("a {noun} cannot be `unsafe`, since any client may call it; remove this"),
+            format!("{subject} cannot be `unsafe`, since any client may call it; remove this"),
         );
     }
     if let Some(generic) =
@@ -99,7 +105,7 @@ fn signature(handler: &Handler, place: Place, errors: &mut Errors) {
     {
         errors.add(
             generic,
-            format!("a {noun} cannot be generic, since it has one schema; use a concrete type"),
+            format!("{subject} cannot be generic, since it has one schema; use a concrete type"),
         );
     }
     if let ReturnType::Type(_, ty) = &sig.output
@@ -110,12 +116,12 @@ fn signature(handler: &Handler, place: Place, errors: &mut Errors) {
         } else {
             "name the type"
         };
-        errors.add(ty, format!("a {noun} cannot return `impl Trait`; {advice}"));
+        errors.add(ty, format!("{subject} cannot return `impl Trait`; {advice}"));
     }
     if place == Place::Alone && sig.receiver().is_none() && signature::is_associated(sig) {
         errors.add(
             &sig.ident,
-            format!("a {noun} can name `Self` only in a service; put `#[mcp::service]` on the `impl` block{UNSEEN}"),
+            format!("{subject} can name `Self` only in a service; put `#[mcp::service]` on the `impl` block{UNSEEN}"),
         );
     }
     let Some(FnArg::Receiver(receiver)) = sig.inputs.first() else { return };
@@ -130,7 +136,7 @@ fn signature(handler: &Handler, place: Place, errors: &mut Errors) {
         errors.add(
             receiver,
             format!(
-                "a {noun} takes `self` only in a service; put `#[mcp::service]` on the `impl` block{UNSEEN}"
+                "{subject} takes `self` only in a service; put `#[mcp::service]` on the `impl` block{UNSEEN}"
             ),
         );
     } else if !is_shared {
@@ -149,6 +155,9 @@ fn ungroup(ty: &Type) -> &Type {
 fn uri(handler: &Handler, errors: &mut Errors) {
     let Some(uri) = &handler.uri else { return };
     let text = uri.value();
+    if let (Kind::App, Err(flaw)) = (handler.kind, app::check_uri(&text)) {
+        return errors.add(uri, flaw);
+    }
     let variables = match template::variables(&text) {
         Ok(variables) => variables,
         Err(flaw) => return errors.add(uri, flaw),

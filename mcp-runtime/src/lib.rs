@@ -72,7 +72,7 @@ pub use error::{Error, ErrorKind};
 pub use handler::OneServiceBlockPerTypeSoMergeThem;
 pub use handler::{Completion, Outcome, Prompt, Resource, Service, Tool};
 pub use jsonrpc::RequestId;
-pub use mcp_runtime_macros::{Notification, prompt, resource, service, tool};
+pub use mcp_runtime_macros::{Notification, app, prompt, resource, service, tool};
 pub use model::{
     CacheHint, Content, Implementation, Level, Message, Notification, ResourceContents,
     ResourceInfo, Revision, Role, ToolOutput,

@@ -70,6 +70,18 @@ async fn cancelling_the_first_call_stops_the_work_unless_it_has_been_answered() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_wait_ends_with_the_lifetime_of_its_job() {
+    let (server, runs) = server();
+    let mut peer = Peer::connect(server.task_lifetime(3 * SECOND), LEGACY).await;
+    let ticket = start(&mut peer, "hash", 100).await;
+    let began = Instant::now();
+    assert_mentions(&wait(&mut peer, &ticket).await.failure(), &["no such job"]);
+    assert!(began.elapsed() < 4 * SECOND);
+    sleep(SECOND).await;
+    assert_eq!(runs.counts(), (1, 0));
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_end_of_a_stream_stops_its_jobs_at_once() {
     let (server, runs) = server();
     let mut peer = Peer::connect(server, LEGACY).await;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::fixtures::*;
-use crate::support::{ERAS, LEGACY, MODERN, Peer};
+use crate::support::{ERAS, LEGACY, MODERN, Peer, assert_mentions};
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 struct Name {
@@ -118,4 +118,14 @@ async fn with_a_full_store_questions_stay_in_the_call() {
             (&json!("tester"), 0)
         );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_that_cannot_ask_says_what_holds_the_job_up() {
+    let mut peer = Peer::connect(server().0.tools(mcp::tools![ask]), MODERN).await;
+    let meta = json!({"io.modelcontextprotocol/clientCapabilities": {"elicitation": {}}});
+    let params = json!({"name": "ask", "arguments": {"after_ms": 12_000}, "_meta": meta});
+    let ticket = ticket(&peer.request("tools/call", params).await);
+    let status = wait(&mut peer, &ticket).await.text();
+    assert_mentions(&status, &["Still running", "could not be asked", "cancel_job"]);
 }

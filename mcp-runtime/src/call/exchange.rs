@@ -135,7 +135,7 @@ impl Exchange {
     }
 
     #[inline]
-    pub(super) fn keeps(&self, level: Level) -> bool {
+    pub fn keeps(&self, level: Level) -> bool {
         level as u8 >= self.kept_from.load(Relaxed)
     }
 

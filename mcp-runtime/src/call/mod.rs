@@ -35,7 +35,7 @@ mod state;
 #[cfg(feature = "tasks")]
 pub(crate) mod task;
 mod trace;
-mod warnings;
+pub(crate) mod warnings;
 
 // Shared with the client.
 mod drops;

@@ -30,6 +30,8 @@ pub(super) struct Path {
     pub meter: Option<Box<Meter>>,
     /// Absent until there is one, and unless the result is to show them.
     pub warnings: Option<Box<Warnings>>,
+    /// The task that the call may become, if that is to have its logs from the start.
+    pub coming_task: Option<Arc<dyn TaskOutput>>,
     /// Logs that were dropped and that the client has not been told of.
     pub lost_logs: u64,
     /// Wakes whoever polls the handler, when it is stopped.
@@ -42,6 +44,7 @@ impl Path {
             lifecycle: Lifecycle::new(responder),
             meter: None,
             warnings: None,
+            coming_task: None,
             lost_logs: 0,
             driver: None,
         }
@@ -81,6 +84,8 @@ impl Path {
             if let Some(warnings) = warnings {
                 task.warnings(warnings);
             }
+        } else if let Some(task) = &self.coming_task {
+            task.log(level, logger, data);
         }
     }
 

@@ -31,8 +31,9 @@ pub(super) async fn follow_if_job(
 ) -> Result<Value, Error> {
     let is_tool = tracker.method == Method::Invoke(Kind::Tool);
     let Some(ticket) = job::read_ticket(&result).filter(|_| is_tool) else { return Ok(result) };
-    // A program that calls the wait itself holds a ticket, and can come back with it.
-    if tracker.subject.as_deref() != Some(WAIT) {
+    // A program that calls the wait itself holds a ticket, and can come back with it. A job that
+    // was joined belongs to the call that began it.
+    if tracker.subject.as_deref() != Some(WAIT) && !job::is_joined(&result) {
         tracker.state.lock().ticket_to_cancel = Some(ticket.into());
     }
     let _guard = CancelJobOnDrop { client, tracker };

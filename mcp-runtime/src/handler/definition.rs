@@ -44,9 +44,19 @@ type Start = fn(Arc<Definition>, Value, Context) -> Work<Outcome>;
 pub(crate) struct Supplement {
     /// Changes the members of its listing.
     pub list: fn(&mut Object),
-    /// Makes the tools that are listed for as long as this one is.
-    pub helpers: fn() -> Vec<Definition>,
     pub start: Option<Start>,
+}
+
+/// The part that a definition has in apps.
+#[derive(Default)]
+pub(crate) struct AppRole {
+    pub is_app: bool,
+    /// The address of the service whose method an app is, or zero if it takes no `self`.
+    pub service: usize,
+    pub is_app_only: bool,
+    /// A job that the built-in view shows.
+    #[allow(dead_code, reason = "only the `tasks` feature has jobs")]
+    pub is_live: bool,
 }
 
 /// A tool, prompt or resource.
@@ -65,8 +75,11 @@ pub struct Definition {
     pub(crate) heartbeat: Option<Duration>,
     pub(crate) shows_warnings: bool,
     pub(crate) supplement: Option<Supplement>,
-    /// The server has added it for the sake of another tool.
+    /// The tools and the app that are offered for as long as this tool is.
+    pub(crate) helpers: Vec<Arc<Definition>>,
+    /// It is offered for the sake of other tools.
     pub(crate) is_helper: bool,
+    pub(crate) app: AppRole,
     pub(crate) listing: Listing,
     /// The listing of a tool that shows warnings, which no later option can outdate.
     widened: OnceLock<Listing>,
@@ -99,7 +112,9 @@ impl Definition {
             heartbeat: None,
             shows_warnings: false,
             supplement: None,
+            helpers: Vec::new(),
             is_helper: false,
+            app: AppRole::default(),
             widened: OnceLock::new(),
             listing: Listing::new(Object::new(), None),
             input: None,
@@ -171,7 +186,7 @@ impl Definition {
     }
 
     /// Changes its listing, which is made anew so that no rendering of the old one survives.
-    fn edit(&mut self, change: impl FnOnce(&mut Object, &mut Option<String>)) {
+    pub(super) fn edit(&mut self, change: impl FnOnce(&mut Object, &mut Option<String>)) {
         let mut members = mem::take(&mut self.listing.members);
         let mut input_schema = self.listing.input_schema.take();
         change(&mut members, &mut input_schema);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::app;
 use super::arguments::Arguments;
 use super::definition::Definition;
 use super::outcome::Outcome;
@@ -118,6 +119,8 @@ impl Definition {
                     if let Some(mime_type) = self.text("mimeType") {
                         part.0.entry("mimeType").or_insert_with(|| mime_type.into());
                     }
+                    part.0
+                        .extend(app::contents_meta(self).map(|all| ("_meta".into(), all.clone())));
                 }
             }
             _ => {}

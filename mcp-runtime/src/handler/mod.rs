@@ -1,5 +1,6 @@
 //! Tools, prompts and resources with their Rust types erased, as a server keeps them.
 
+pub(crate) mod app;
 mod arguments;
 mod completion;
 mod definition;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Definition, Outcome, Run};
+use super::{Definition, Outcome, Run, app};
 use crate::call::Context;
 use crate::model::{Kind, ToolOutput};
 use crate::schema::{Input, Output};
@@ -127,6 +127,13 @@ impl Tool {
     #[must_use]
     pub fn show_warnings(mut self) -> Self {
         self.0.shows_warnings = true;
+        self
+    }
+
+    /// Keeps it from the model, for [apps](macro@crate::app) to call. This is no access control.
+    #[must_use]
+    pub fn app_only(mut self) -> Self {
+        app::hide_from_model(&mut self.0);
         self
     }
 

@@ -91,7 +91,7 @@ pub const fn prompt<T: IsPrompt>() -> Entry<Prompt> {
 #[diagnostic::on_unimplemented(
     message = "this is not a resource",
     label = "not a function marked `#[mcp::resource]`",
-    note = "add that attribute to it; a tool belongs in `tools![]`, and a prompt in `prompts![]`"
+    note = "add that attribute to it; a tool belongs in `tools![]`, and a prompt in `prompts![]`; an app comes with its tool"
 )]
 pub trait IsResource {
     const KEY: Key;

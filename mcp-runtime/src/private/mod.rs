@@ -6,6 +6,7 @@
 
 #![allow(missing_debug_implementations, reason = "only generated code holds these types")]
 
+mod app;
 mod default;
 mod draft;
 mod helper;
@@ -20,6 +21,7 @@ use std::ops::Deref;
 pub use std::sync::Arc;
 pub use std::vec::Vec;
 
+pub use app::{IsApp, app};
 pub use default::{default_from, default_of};
 pub use draft::{Draft, blocking, drop_what_is_not_send_before_awaiting};
 pub use helper::returned_by;

@@ -211,6 +211,12 @@ impl<S, P, R> Slot<S, P, R> {
     {
     }
 
+    pub fn needs_no_argument(&self)
+    where
+        R: NeedsNoArgument,
+    {
+    }
+
     pub fn needs_no_name(&self)
     where
         R: NeedsNoName,
@@ -248,6 +254,13 @@ role_check! {
     message = "this parameter is not a variable of the resource's URI",
     label = "nothing gives it a value",
     note = "add its name to the URI in braces, as in \"notes://{{name}}\", or remove it"
+}
+
+role_check! {
+    NeedsNoArgument, [Injected<Context>, Injected<AnyState>, Unreadable],
+    message = "an app takes no arguments",
+    label = "nothing gives it a value",
+    note = "remove it; the host gives the page the arguments and the result of each call"
 }
 
 role_check! {

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::error::Error as StdError;
 use std::marker::PhantomData;
 
+use super::app::App;
 use super::value::{HandlerValue, Json, Plain, ResourceValue, ToolValue};
 use super::{Draft, Last, Marker, Probe, Second};
 use crate::error::{Error, describe};
@@ -75,6 +76,7 @@ conversions! {
     impl[T: ToolValue] Probe<(W, T)>, of_tool => Plain<Tool>;
     impl[T] Last<(W, T)>, of_tool => Json<Tool>;
     impl[T] Last<(W, T)>, of_prompt => Plain<Prompt>;
+    impl[T] Last<(W, T)>, of_app => Plain<App>;
     impl[T: ResourceValue] Probe<(W, T)>, of_resource => Plain<Resource>;
     impl[T] Second<(W, Option<T>)>, of_resource => Json<Option<Resource>>;
     impl[T] Last<(W, T)>, of_resource => Json<Resource>;

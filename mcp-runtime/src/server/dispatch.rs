@@ -11,6 +11,7 @@ use super::subscriptions::Listener;
 use super::{completion, invoke, listen, listing, span};
 use crate::call::{Context, Exchange, Origin, Responder, Session, attach};
 use crate::error::{Error, code};
+use crate::json::Object;
 use crate::jsonrpc::{Params, Request};
 use crate::model::Kind;
 use crate::wire::{self, Change, Method, Reply, RequestMeta, ServerCapabilities};
@@ -160,6 +161,9 @@ impl Dispatcher<'_> {
         if method == Method::Discover {
             for extension in &self.running.extensions {
                 extension.declare(registry, &mut extensions);
+            }
+            if registry.all().any(|definition| definition.app.is_app) {
+                extensions.entry(wire::app::EXTENSION).or_insert_with(|| Object::new().into());
             }
         } else {
             *self.session.handshake.write() = Some(meta.handshake());

@@ -63,7 +63,9 @@ impl ServerHandle {
         let mut registry = self.0.registry.write();
         let (mut added, mut problems) = (Vec::new(), Vec::new());
         for definition in definitions {
-            problems.extend(definition.missing_states(&self.0.states));
+            for one in definition.helpers.iter().map(Arc::as_ref).chain([&definition]) {
+                problems.extend(one.missing_states(&self.0.states));
+            }
             let place = (definition.list(), definition.key().to_owned());
             match registry.insert(definition) {
                 Ok(()) => added.push(place),
@@ -81,9 +83,16 @@ impl ServerHandle {
         drop(registry);
         for definition in added {
             definition.warn_unenforced();
-            self.0.announce(Change::List(definition.kind));
+            self.announce_lists(&definition);
         }
         Ok(())
+    }
+
+    fn announce_lists(&self, definition: &Definition) {
+        self.0.announce(Change::List(definition.kind));
+        if definition.helpers.iter().any(|helper| helper.app.is_app) {
+            self.resource_list_changed();
+        }
     }
 
     /// Removes a tool, and returns whether there was one. Calls that are running go on.
@@ -103,10 +112,7 @@ impl ServerHandle {
 
     fn remove(&self, list: List, key: &str) -> bool {
         let removed = self.0.registry.write().remove(list, key);
-        if removed.is_some() {
-            self.0.announce(Change::List(list.kind()));
-        }
-        removed.is_some()
+        removed.inspect(|removed| self.announce_lists(removed)).is_some()
     }
 
     /// Tells the clients that have subscribed to this URI that its contents have changed. Each

@@ -26,7 +26,9 @@ pub(super) fn call(
     let Invocation { definition, mut arguments, digits, uri, mut alarms } = call;
     let execution = async move {
         let (exchange, config, definition, uri) = (&working.0, &running.config, &definition, &uri);
-        if definition.shows_warnings || config.shows_warnings && definition.kind == Kind::Tool {
+        let shows_warnings =
+            definition.shows_warnings || config.shows_warnings && definition.kind == Kind::Tool;
+        if shows_warnings && !exchange.keeps(Level::Warning) {
             exchange.keep_logs(Some(Level::Warning));
         }
         set_alarms(exchange, definition, &mut alarms);

@@ -11,7 +11,7 @@ use crate::call::{Context, Origin, Work};
 use crate::error::Error;
 use crate::handler::{Definition, TaskMode};
 use crate::jsonrpc::Params;
-use crate::wire::{List, Method, Page, Reply, RequestMeta, render_resource};
+use crate::wire::{List, Method, Page, Reply, RequestMeta, app, render_resource};
 
 /// Where an item stands: its handler's position and, among a template's resources, its URI.
 #[derive(Default, PartialEq, PartialOrd)]
@@ -64,9 +64,12 @@ pub(super) fn plan(
             })?,
     };
     let revision = meta.revision;
+    // A host that knows no apps would offer their tools to the model.
+    let may_show_apps = app::is_declared(meta) != Some(false);
     let is_offered = |handler: &Definition| {
         origin.allows(&handler.scopes)
             && (handler.task != Some(TaskMode::Required) || revision.has_tasks())
+            && (!handler.app.is_app_only || may_show_apps)
     };
     let visible = |list| registry.listed(list, start.0).filter(|(_, handler)| is_offered(handler));
     let listers = visible(List::Templates).filter(|(_, template)| template.has_lister());
@@ -77,9 +80,12 @@ pub(super) fn plan(
         .collect();
     sources.sort_by_key(|(position, _)| *position);
     let mut cache = config.list_caches[list.kind() as usize];
-    // Scopes filter a list by caller, and so may a template's own function once there are callers.
+    // Scopes and apps filter a list by caller, and so may a template's own function once there are
+    // callers.
     let may_differ = |handler: &Definition| {
-        !handler.scopes.is_empty() || handler.has_lister() && origin.token().is_some()
+        !handler.scopes.is_empty()
+            || handler.app.is_app_only
+            || handler.has_lister() && origin.token().is_some()
     };
     cache.public = cache.public
         && !registry.all().any(|handler| handler.kind == list.kind() && may_differ(handler));

@@ -5,6 +5,7 @@ mod around;
 mod builder;
 mod config;
 mod handle;
+mod helpers;
 mod modules;
 mod registry;
 mod setters;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::helpers::{self, Helpers};
 use crate::call::States;
 use crate::error::Error;
 use crate::handler::uri::{self, Likeness};
@@ -20,11 +21,7 @@ pub(crate) struct Registry {
     last_position: u64,
     /// The fingerprint and the position of each fixed URI.
     fixed_uris: BTreeSet<(u64, u64)>,
-    /// The tools that were added for the sake of others. They stay callable once those are gone,
-    /// for the calls that still run.
-    helpers: Vec<Arc<Definition>>,
-    /// How many tools need them listed.
-    helped: usize,
+    helpers: Helpers,
 }
 
 #[derive(Default)]
@@ -52,6 +49,9 @@ impl Definition {
 
 fn clash(first: &Definition, second: &Definition) -> String {
     let fix = match second.kind {
+        _ if first.app.is_app && first.origin == second.origin => {
+            "two services can share an app only if its method takes no `self`"
+        }
         Kind::Resource => "give one another URI",
         _ if first.is_helper || second.is_helper => "rename yours",
         _ => "rename one, or add it under `Server::prefixed`",
@@ -68,34 +68,31 @@ impl Registry {
         self.declared[kind as usize]
     }
 
-    pub fn insert(&mut self, definition: Definition) -> Result<(), String> {
-        if !definition.problems.is_empty() {
-            return Err(format!("{}: {}", definition.label(), definition.problems.join("; ")));
-        }
-        self.refuse_clash(&definition)?;
-        let mut helpers = Vec::new();
-        if let Some(supplement) = &definition.supplement {
-            if self.helped == 0 {
-                helpers.extend((supplement.helpers)().into_iter().map(Arc::new));
-                for helper in &helpers {
-                    self.refuse_clash(helper)?;
-                    if helper.name == definition.name {
-                        return Err(clash(helper, &definition));
-                    }
-                }
-                self.helpers.clone_from(&helpers);
+    pub fn insert(&mut self, mut definition: Definition) -> Result<(), String> {
+        self.refuse_flaws(&definition)?;
+        for helper in &definition.helpers {
+            self.refuse_flaws(helper)?;
+            if (helper.list(), helper.key()) == (definition.list(), definition.key()) {
+                return Err(clash(helper, &definition));
             }
-            self.helped += 1;
         }
-        for definition in [Arc::new(definition)].into_iter().chain(helpers) {
+        let held = definition.helpers.iter_mut();
+        let new: Vec<_> =
+            held.filter_map(|one| self.helpers.hold(one).then(|| one.clone())).collect();
+        for definition in [Arc::new(definition)].into_iter().chain(new) {
             self.shelve(definition);
         }
         Ok(())
     }
 
-    fn refuse_clash(&self, definition: &Definition) -> Result<(), String> {
-        let first = self.get(definition.list(), definition.key());
-        first.map_or(Ok(()), |first| Err(clash(first, definition)))
+    fn refuse_flaws(&self, definition: &Definition) -> Result<(), String> {
+        if !definition.problems.is_empty() {
+            return Err(format!("{}: {}", definition.label(), definition.problems.join("; ")));
+        }
+        match self.get(definition.list(), definition.key()) {
+            Some(first) if !helpers::is_same(first, definition) => Err(clash(first, definition)),
+            _ => Ok(()),
+        }
     }
 
     fn shelve(&mut self, definition: Arc<Definition>) {
@@ -112,12 +109,9 @@ impl Registry {
     pub fn remove(&mut self, list: List, key: &str) -> Option<Arc<Definition>> {
         self.get(list, key).filter(|definition| !definition.is_helper)?;
         let removed = self.unshelve(list, key)?;
-        if removed.supplement.is_some() {
-            self.helped -= 1;
-            if self.helped == 0 {
-                for helper in self.helpers.clone() {
-                    self.unshelve(helper.list(), helper.key());
-                }
+        for helper in &removed.helpers {
+            if self.helpers.release(helper) {
+                self.unshelve(helper.list(), helper.key());
             }
         }
         Some(removed)
@@ -154,8 +148,7 @@ impl Registry {
                 json::excerpt(name)
             ))
         };
-        let helper = || self.helpers.iter().find(|one| one.list() == list && one.key() == name);
-        self.get(list, name).or_else(helper).cloned().ok_or_else(unknown)
+        self.get(list, name).or_else(|| self.helpers.get(list, name)).cloned().ok_or_else(unknown)
     }
 
     /// The scopes that reading a URI takes, and so hearing of its changes.

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
+use super::app;
 use crate::json::{self, Object};
 use crate::model::Revision::{self, V2025_03_26, V2025_06_18, V2025_11_25};
 use crate::model::{Content, ResourceInfo};
@@ -18,7 +19,9 @@ const INTRODUCED: [(&str, Revision); 4] = [
 
 pub(super) fn strip_newer(object: &mut Object, revision: Revision) {
     for (member, since) in INTRODUCED {
-        if revision < since {
+        // Hosts show apps in every revision.
+        let is_for_apps = |meta: &Value| member == "_meta" && meta.get(app::META_KEY).is_some();
+        if revision < since && !object.get(member).is_some_and(is_for_apps) {
             object.remove(member);
         }
     }

@@ -5,6 +5,8 @@
 /// In the `_meta` of a status. Its value is `{"ticket": ..}`. Among a client's extensions it
 /// asks for a status in place of a task, because only waits carry logs and a total.
 pub(crate) const META_KEY: &str = "mcp-runtime/job";
+/// Beside the ticket, in the status of a call that has joined another.
+pub(crate) const JOINED: &str = "joined";
 /// In the `_meta` of a result whose last block lists warnings. Its value is the list.
 pub(crate) const WARNINGS_KEY: &str = "mcp-runtime/warnings";
 /// Repeats the warnings in `structuredContent`.

@@ -1,5 +1,6 @@
 //! The wire form of each revision. No other module branches on a revision.
 
+pub(crate) mod app;
 #[cfg(feature = "client")]
 pub(crate) mod client;
 #[cfg(feature = "http-client")]

@@ -17,12 +17,14 @@ use crate::model::{Implementation, Level, Revision};
 pub(crate) struct Peer {
     pub info: Option<Implementation>,
     pub capabilities: Object,
+    /// Not so for a legacy client without a session, whose handshake nobody kept.
+    pub is_known: bool,
 }
 
 impl Peer {
     fn new(info: Option<Value>, capabilities: Object) -> Self {
         let info = info.filter(Value::is_object).map(|info| Implementation(json::object(info)));
-        Self { info, capabilities }
+        Self { info, capabilities, is_known: true }
     }
 
     /// A modern client repeats all this in every request, so the last reading is kept.

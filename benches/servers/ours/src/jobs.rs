@@ -13,7 +13,9 @@ async fn job_add(a: i64, b: i64) -> String {
 
 /// Never end.
 #[mcp::tool(job)]
-async fn endless() {
+async fn endless(ctx: mcp::Context) {
+    // JSON does not give this number back exactly, which must not look like a change.
+    ctx.report_progress(93.33333333333333, 100);
     std::future::pending::<()>().await;
 }
 

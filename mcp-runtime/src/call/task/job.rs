@@ -15,29 +15,39 @@ const MOST_LOGS: usize = 128;
 /// For the data of a log, a logger's name and a message of progress.
 const LONGEST_TEXT: usize = 1000;
 
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct JobState {
     /// In milliseconds since 1970, since another replica may read it.
     started_at: u64,
     /// When the work should end at its present rate, in the same unit.
     due_at: Option<u64>,
+    /// The tool's, if the live view shows the job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
     pub progress: Option<JobProgress>,
     pub warnings: Vec<String>,
     /// The latest logs.
     logs: VecDeque<JobLog>,
     /// How many there have been.
     pub log_count: u64,
+    /// Tells two states apart. Their numbers cannot, since JSON may not give a float back exactly.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub changes: u64,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct JobProgress {
     pub done: f64,
     pub total: Option<f64>,
     pub message: Option<String>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct JobLog {
     pub level: String,
     pub logger: String,
@@ -51,7 +61,12 @@ impl JobState {
     }
 
     pub fn age(&self) -> Duration {
-        Duration::from_millis(now().saturating_sub(self.started_at))
+        self.age_at(SystemTime::now())
+    }
+
+    pub fn age_at(&self, time: SystemTime) -> Duration {
+        let start = SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(self.started_at));
+        start.and_then(|start| time.duration_since(start).ok()).unwrap_or_default()
     }
 
     pub fn time_left(&self) -> Option<Duration> {

@@ -73,8 +73,15 @@ impl TaskChannel {
         self.note(|notes| {
             if let Some(job) = &mut notes.job {
                 change(job);
+                job.changes += 1;
             }
         });
+    }
+
+    /// Keeps a job's logs from now on, and not only once its call has been answered.
+    pub fn keep_early_logs(self: &Arc<Self>, exchange: &Exchange, job: JobState) {
+        self.notes.lock().job = Some(job);
+        exchange.path.lock().coming_task = Some(self.clone());
     }
 
     pub fn decide(&self, start: Result<String, Error>) {
@@ -139,6 +146,7 @@ impl TaskOutput for TaskChannel {
             notes.message = Some(text);
             if let Some(job) = &mut notes.job {
                 job.set_progress(report, time_left);
+                job.changes += 1;
             }
         });
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::Instrument;
 
-use super::jobs::{pointer, status};
+use super::jobs::{is_watched, pointer, status};
 use super::store::{Reader, TaskStore};
 use super::watch::Watch;
 use crate::call::task::job::JobState;
@@ -18,6 +18,7 @@ use crate::call::{Exchange, Stoppable};
 use crate::error::Error;
 use crate::handler::{Definition, TaskMode};
 use crate::model::Level;
+use crate::server::backend::Event;
 use crate::wire::{Reply, task};
 
 /// Keeps a job that floods its log from flooding the store.
@@ -28,16 +29,28 @@ struct Driver {
     store: Arc<TaskStore>,
     exchange: Arc<Exchange>,
     channel: Arc<TaskChannel>,
-    /// When the call came, if it is a job's.
-    job_start: Option<Instant>,
+    job: Option<JobCall>,
 }
 
-pub(super) fn new(store: Arc<TaskStore>, tool: &Definition) -> TaskDriver {
+/// What a job's driver knows of its call.
+struct JobCall {
+    start: Instant,
+    /// The tool's, if it has the live view.
+    title: Option<String>,
+    /// A view needs a ticket, so it gets a status even from a client that takes tasks.
+    is_watched: bool,
+}
+
+pub(super) fn new(store: Arc<TaskStore>, tool: &Definition, call: &Exchange) -> TaskDriver {
     let scopes = tool.scopes.clone();
-    let job_start = (tool.task == Some(TaskMode::Job)).then(Instant::now);
+    let job = (tool.task == Some(TaskMode::Job)).then(|| JobCall {
+        start: Instant::now(),
+        title: tool.app.is_live.then(|| tool.text("title").unwrap_or(&tool.name).into()),
+        is_watched: is_watched(tool, call),
+    });
     Box::new(move |exchange, channel| {
         store.drivers.enter();
-        let driver = Driver { store, exchange, channel, job_start };
+        let driver = Driver { store, exchange, channel, job };
         Box::pin(async move { driver.run(scopes).await }.in_current_span())
     })
 }
@@ -50,15 +63,18 @@ impl Drop for Driver {
 
 impl Driver {
     async fn run(&self, scopes: Vec<String>) {
-        let Self { store, exchange, channel, job_start } = self;
-        let expiry = Instant::now() + store.settings.lifetime;
-        let job = job_start.map(|start| JobState::running_for(start.elapsed()));
-        channel.notes.lock().job.clone_from(&job);
+        let Self { store, exchange, channel, job } = self;
+        let job = job.as_ref().map(|call| {
+            let mut notes = channel.notes.lock();
+            let job = notes.job.get_or_insert_with(|| JobState::running_for(call.start.elapsed()));
+            job.title.clone_from(&call.title);
+            job.clone()
+        });
         let task = match store.create(&exchange.origin, scopes, job).await {
             Ok(record) => record.task,
             Err(refusal) => return channel.decide(Err(refusal)),
         };
-        let id = &task.task_id;
+        let (id, expiry) = (&task.task_id, Instant::now() + store.settings.lifetime);
         let _lease = store.backend.hold(id, store.settings.lease);
         let watch = store.watchers.watch(vec![id.clone()], true);
         let _in_flight = exchange.host().in_flight().add_task(id, exchange.clone());
@@ -72,7 +88,10 @@ impl Driver {
             return;
         }
         channel.decide(Ok(id.clone()));
-        let _ = timeout_at(expiry, self.follow(id, &watch)).await;
+        if timeout_at(expiry, self.follow(id, &watch)).await.is_err() {
+            // An expiry is no write, so nothing else would wake those who wait.
+            store.backend.publish(Event::Task(id.clone()));
+        }
         // Nothing that the handler does from here on could be recorded.
         exchange.abandon();
     }
@@ -80,14 +99,18 @@ impl Driver {
     /// Answers the request. Returns `false` if it has ended meanwhile.
     fn detach(&self, task: &task::Task) -> bool {
         let Self { exchange, channel, .. } = self;
-        if self.job_start.is_some() {
+        if self.job.is_some() {
             let wanted = exchange.log_threshold().unwrap_or(Level::Info);
             exchange.keep_logs(Some(wanted.min(Level::Info)));
         }
         channel.wanted.raise();
+        let wants_status = self.job.as_ref().is_some_and(|call| call.is_watched)
+            || !task::is_wanted_for_jobs(&exchange.meta);
+        // The call itself has sent these.
+        let logs_seen = channel.notes.lock().job.as_ref().map_or(0, |job| job.log_count);
         exchange.detach(channel.clone(), || match &channel.notes.lock().job {
-            Some(job) if !task::is_wanted_for_jobs(&exchange.meta) => {
-                Ok(Reply::Tool(status::running(&task.task_id, job, 0)?))
+            Some(job) if wants_status => {
+                Ok(Reply::Tool(status::running(&task.task_id, job, logs_seen)?))
             }
             _ => Ok(task::created(task)),
         })
@@ -96,7 +119,7 @@ impl Driver {
     /// Returns when the record has ended or is gone. While the store is down the handler goes on,
     /// and its outcome waits.
     async fn follow(&self, id: &str, watch: &Watch) {
-        let (store, is_job) = (&self.store, self.job_start.is_some());
+        let (store, is_job) = (&self.store, self.job.is_some());
         // Once the one client of a stream is gone, nobody could fetch the result.
         let mut ends_with_server = is_job && self.exchange.session.is_stream;
         loop {

@@ -75,7 +75,7 @@ impl Extension for Tasks {
     ) -> Result<(), Error> {
         let (definition, exchange) = (&call.definition, &ctx.exchange);
         let channel = || {
-            let driver = driver::new(self.0.clone(), definition);
+            let driver = driver::new(self.0.clone(), definition, exchange);
             Arc::new(TaskChannel::new(driver, exchange.host().limits().message_size))
         };
         match definition.task {
@@ -83,7 +83,7 @@ impl Extension for Tasks {
             None => {}
             Some(TaskMode::Job) => {
                 let channel = channel();
-                call.alarms.extend(self.1.open_window(exchange, &channel));
+                call.alarms.extend(self.1.open_window(definition, exchange, &channel));
                 ctx.attach(channel);
                 ctx.attach(self.1.clone());
             }

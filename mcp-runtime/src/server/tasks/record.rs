@@ -92,7 +92,8 @@ impl Record {
 
     /// Hands answers to the handler and takes over its notes. Says whether anything changed.
     pub fn follow(&mut self, notes: &mut Notes) -> bool {
-        let has_job_moved = self.job != notes.job;
+        let changes = |job: &Option<JobState>| job.as_ref().map(|job| job.changes);
+        let has_job_moved = changes(&self.job) != changes(&notes.job);
         self.job.clone_from(&notes.job);
         if let Some(outcome) = &notes.outcome {
             self.task.status_message.clone_from(&notes.message);

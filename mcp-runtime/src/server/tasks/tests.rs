@@ -12,7 +12,7 @@ use super::driver;
 use super::record::Record;
 use super::settings::TaskSettings;
 use super::store::{Reader, TaskStore};
-use crate::call::task::TaskChannel;
+use crate::call::task::{Notes, TaskChannel};
 use crate::call::{Context, Exchange, Origin, Outbox, Responder, Session, Working};
 use crate::error::Error;
 use crate::handler::Definition;
@@ -114,10 +114,9 @@ impl Replica {
         let working = Exchange::open(RequestId::number(1), meta, session, "slow".into(), responder);
         let working = working.unwrap();
         let mut ctx = Context::new(working.0.clone());
-        ctx.attach(Arc::new(TaskChannel::new(
-            driver::new(self.tasks.clone(), &Definition::new(Kind::Tool, "slow", String::new())),
-            1 << 20,
-        )));
+        let tool = Definition::new(Kind::Tool, "slow", String::new());
+        let driver = driver::new(self.tasks.clone(), &tool, &working.0);
+        ctx.attach(Arc::new(TaskChannel::new(driver, 1 << 20)));
         ctx.start_task().await?;
         outbox.take(&mut response);
         let response: Value = serde_json::from_slice(&response).unwrap();
@@ -235,6 +234,19 @@ fn records_of_format_2_are_read() {
     assert_eq!((lost, logs.count(), job.warnings.len()), (5, 2, 1));
     let result = crate::wire::task::read_result(records[1].task.result.as_ref().unwrap()).unwrap();
     assert_eq!(result.structured.as_deref(), Some(r#"{"hashed":900,"elapsed":1.5}"#));
+}
+
+#[test]
+fn a_job_whose_progress_was_rounded_in_the_store_is_not_written_again() {
+    let mut record =
+        Record::decode(include_str!("records-v2.jsonl").lines().next().unwrap()).unwrap();
+    let message = record.task.status_message.clone();
+    let mut notes = Notes { message, job: record.job.clone(), ..Notes::default() };
+    let stored = &mut record.job.as_mut().unwrap().progress.as_mut().unwrap().done;
+    *stored = stored.next_up();
+    assert!(!record.follow(&mut notes));
+    notes.job.as_mut().unwrap().changes += 1;
+    assert!(record.follow(&mut notes));
 }
 
 #[tokio::test(start_paused = true)]

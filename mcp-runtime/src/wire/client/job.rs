@@ -4,11 +4,16 @@ use serde_json::{Value, json};
 
 use crate::error::{Error, ErrorKind};
 use crate::json::{self, Object};
-use crate::wire::job::{ARGUMENT, META_KEY, WARNINGS_KEY, WARNINGS_MEMBER};
+use crate::wire::job::{ARGUMENT, JOINED, META_KEY, WARNINGS_KEY, WARNINGS_MEMBER};
 
 /// The ticket, if a tool's result only says that its job is still running.
 pub(crate) fn read_ticket(result: &Value) -> Option<&str> {
     result["_meta"][META_KEY]["ticket"].as_str().filter(|_| result["isError"] != true)
+}
+
+/// Whether the status is that of a job which another call began.
+pub(crate) fn is_joined(result: &Value) -> bool {
+    result["_meta"][META_KEY][JOINED] == true
 }
 
 /// The params of a call of `wait_for_job` or `cancel_job`.

@@ -7,38 +7,63 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::state::{Call, Jobs};
+use super::state::{Jobs, Joinable};
 use super::ticket::Ticket;
-use super::{pointer, waiting};
+use super::{pointer, status, waiting};
 use crate::call::input_requests::seal::digest;
 use crate::call::task::TaskChannel;
-use crate::call::{Context, Exchange, Work};
-use crate::error::Error;
+use crate::call::{Context, Exchange, Flag, Origin, Work};
+use crate::error::{Error, ErrorKind};
 use crate::handler::{Definition, Outcome};
-use crate::server::tasks::store::Reader;
+use crate::model::ToolOutput;
+use crate::server::config::FOR_EVER;
+use crate::server::tasks::store::{Reader, TaskStore};
 use crate::wire::Reply;
 use crate::wire::task::Status;
 
 pub(super) fn start(tool: Arc<Definition>, arguments: Value, ctx: Context) -> Work<Outcome> {
     Box::pin(async move {
         let jobs = Jobs::of(&ctx)?;
-        let deadline = Instant::now() + jobs.store.settings.job_window;
+        let (store, origin) = (&jobs.store, &ctx.exchange.origin);
+        let window_end = Instant::now() + jobs.first_window(&tool, &ctx.exchange);
         let channel = ctx.attached::<TaskChannel>().ok_or_else(Error::cancelled)?;
         let key = key_of(&ctx.exchange, &arguments);
-        let (entry, running) = Entry::claim(&jobs, &key, &ctx.exchange, &channel);
-        // A call that has become a job itself, by waiting so long for a wrapper, stays one.
-        if let Some(task_id) = find(&jobs, &key, running, &ctx.exchange).await
-            && channel.take_driver().is_some()
-        {
-            channel.decide(Ok(task_id.clone()));
-            let ticket = Ticket { task_id, logs_seen: 0 };
-            let output = waiting::wait(&jobs.store, &ctx, ticket, deadline).await?;
-            return Ok(Outcome(Reply::Tool(output)));
-        }
-        entry.take_over();
-        channel.join_key.get_or_init(|| key.clone());
-        Ok(tool.finish_handler(tool.start_handler(arguments, ctx.clone()).await?, ""))
+        let task_id = loop {
+            let place = Place::claim(&jobs, &key, &ctx.exchange, &channel);
+            if !place.is_own {
+                match job_of(&place.holder, store, origin).await {
+                    Ok(Some(task_id)) => break task_id,
+                    // Work that cannot be stopped at once must end before it is begun again.
+                    Ok(None) => place.holder.has_left.raised().await,
+                    Err(_) => return Ok(Outcome(Reply::Tool(status::cannot_join()))),
+                }
+            } else if let Some(task_id) = running_elsewhere(store, origin, &key).await {
+                break task_id;
+            } else {
+                channel.join_key.get_or_init(|| key.clone());
+                place.holder.runs.raise();
+                let outcome = tool.start_handler(arguments, ctx.clone()).await?;
+                return Ok(tool.finish_handler(outcome, ""));
+            }
+        };
+        Ok(Outcome(Reply::Tool(join(store, &ctx, &channel, task_id, window_end).await?)))
     })
+}
+
+async fn join(
+    store: &TaskStore,
+    ctx: &Context,
+    channel: &TaskChannel,
+    task_id: String,
+    window_end: Instant,
+) -> Result<ToolOutput, Error> {
+    // A call that has waited so long as to become a job itself follows the other to its end.
+    let deadline = channel.take_driver().map_or(Instant::now() + FOR_EVER, |_| {
+        channel.decide(Ok(task_id.clone()));
+        window_end
+    });
+    let output = waiting::wait(store, ctx, Ticket { task_id, logs_seen: 0 }, deadline).await?;
+    Ok(status::as_joined(output))
 }
 
 /// A request without a session has one of its own, so a caller who is unknown joins nobody.
@@ -50,52 +75,70 @@ fn key_of(call: &Exchange, arguments: &Value) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(digest(&[&caller, &json!(*call.name), arguments]))
 }
 
-/// The id of the job to join. A call that is still within its window becomes a job now, because
-/// only a record can give one result to two calls.
-async fn find(jobs: &Jobs, key: &str, running: Option<Call>, own: &Exchange) -> Option<String> {
-    let is_here = running.is_some();
-    let id = match running {
-        Some((exchange, channel)) => channel.start(&exchange).await.ok()?,
-        None => pointer::read(&jobs.store, &own.origin, key).await?,
+/// The id of the holder's job, or `None` if it is on its way out. A call that is still within its
+/// window becomes a job now, because only a record can give one result to two calls.
+async fn job_of(
+    holder: &Joinable,
+    store: &TaskStore,
+    origin: &Origin,
+) -> Result<Option<String>, Error> {
+    tokio::select! {
+        biased;
+        () = holder.has_left.raised() => return Ok(None),
+        () = holder.runs.raised() => {}
+    }
+    let id = match holder.channel.start(&holder.exchange).await {
+        Err(error) if error.kind() == ErrorKind::Cancelled => return Ok(None),
+        started => started?,
     };
-    let record = jobs.store.revise(&id, Reader::Client(&own.origin), |_| false).await.ok()??;
-    let status = record.task.status;
-    (!status.is_final() || is_here && status == Status::Completed).then_some(id)
+    let status = status_of(store, origin, &id).await?;
+    Ok(status.is_some_and(|status| !status.is_final() || status == Status::Completed).then_some(id))
 }
 
-/// A call's place among those that can be joined, which it gives up when it is dropped.
-struct Entry<'a> {
+async fn running_elsewhere(store: &TaskStore, origin: &Origin, key: &str) -> Option<String> {
+    let id = pointer::read(store, origin, key).await?;
+    (!status_of(store, origin, &id).await.ok()??.is_final()).then_some(id)
+}
+
+async fn status_of(store: &TaskStore, origin: &Origin, id: &str) -> Result<Option<Status>, Error> {
+    let record = store.revise(id, Reader::Client(origin), |_| false).await?;
+    Ok(record.map(|record| record.task.status))
+}
+
+/// The one place for the calls with one key. Its holder gives it up when this is dropped.
+struct Place<'a> {
     jobs: &'a Jobs,
     key: &'a str,
-    call: Call,
+    holder: Arc<Joinable>,
+    is_own: bool,
 }
 
-impl<'a> Entry<'a> {
-    /// Takes the place, or gives the call that has it.
+impl<'a> Place<'a> {
     fn claim(
         jobs: &'a Jobs,
         key: &'a str,
         exchange: &Arc<Exchange>,
         channel: &Arc<TaskChannel>,
-    ) -> (Self, Option<Call>) {
-        let call = (exchange.clone(), channel.clone());
-        let holder = jobs.joinable.lock().entry(key.into()).or_insert_with(|| call.clone()).clone();
-        (
-            Self { jobs, key, call },
-            Some(holder).filter(|(holder, _)| !Arc::ptr_eq(holder, exchange)),
-        )
-    }
-
-    fn take_over(&self) {
-        let _replaced = self.jobs.joinable.lock().insert(self.key.into(), self.call.clone());
+    ) -> Self {
+        let own = || {
+            let (exchange, channel) = (exchange.clone(), channel.clone());
+            Arc::new(Joinable {
+                exchange,
+                channel,
+                runs: Flag::default(),
+                has_left: Flag::default(),
+            })
+        };
+        let holder = jobs.joinable.lock().entry(key.into()).or_insert_with(own).clone();
+        Self { jobs, key, is_own: Arc::ptr_eq(&holder.exchange, exchange), holder }
     }
 }
 
-impl Drop for Entry<'_> {
+impl Drop for Place<'_> {
     fn drop(&mut self) {
-        let mut joinable = self.jobs.joinable.lock();
-        if joinable.get(self.key).is_some_and(|(holder, _)| Arc::ptr_eq(holder, &self.call.0)) {
-            joinable.remove(self.key);
+        if self.is_own {
+            self.jobs.joinable.lock().remove(self.key);
+            self.holder.has_left.raise();
         }
     }
 }

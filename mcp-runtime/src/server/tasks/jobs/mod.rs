@@ -4,6 +4,7 @@
 //! read and cancel the task's record.
 
 mod joining;
+mod live;
 mod options;
 pub(super) mod pointer;
 mod state;
@@ -12,4 +13,4 @@ mod ticket;
 mod tools;
 mod waiting;
 
-pub(super) use state::Jobs;
+pub(super) use state::{Jobs, is_watched};

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{joining, status, tools};
+use super::{joining, live, status, tools};
 use crate::__private::Draft;
 use crate::handler::{Definition, Supplement, TaskMode, Tool};
 use crate::json::Object;
@@ -26,12 +26,28 @@ impl Tool {
         make_job(&mut self.0, true);
         self
     }
+
+    /// Makes it a [`job`](Self::job) whose progress, logs and end a person sees, with a Cancel
+    /// button, in hosts that show apps.
+    #[must_use]
+    pub fn live(mut self) -> Self {
+        if self.0.task != Some(TaskMode::Job) {
+            make_job(&mut self.0, false);
+        }
+        live::make_live(&mut self.0);
+        self
+    }
 }
 
 impl Draft {
     #[doc(hidden)]
     pub fn job(&mut self, joins: bool) {
         make_job(&mut self.definition, joins);
+    }
+
+    #[doc(hidden)]
+    pub fn live(&mut self) {
+        live::make_live(&mut self.definition);
     }
 }
 
@@ -42,7 +58,9 @@ fn make_job(tool: &mut Definition, joins: bool) {
     tool.shows_warnings = true;
     tool.heartbeat.get_or_insert(tools::HEARTBEAT);
     let start = joins.then_some(joining::start as _);
-    tool.supplement = Some(Supplement { list, helpers: tools::definitions, start });
+    if tool.supplement.replace(Supplement { list, start }).is_none() {
+        tool.helpers.extend(tools::definitions());
+    }
 }
 
 fn list(members: &mut Object) {

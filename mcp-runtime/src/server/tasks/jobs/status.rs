@@ -9,7 +9,7 @@ use crate::call::pace::roughly;
 use crate::call::task::job::JobState;
 use crate::error::Error;
 use crate::model::ToolOutput;
-use crate::wire::job::{ARGUMENT, META_KEY, WAIT};
+use crate::wire::job::{ARGUMENT, CANCEL, JOINED, META_KEY, WAIT};
 
 /// No error, since a model would then start the work again. Some hosts show the model only the
 /// text and others only the structure, so each has all of it.
@@ -18,11 +18,29 @@ pub(in crate::server::tasks) fn running(
     job: &JobState,
     logs_seen: u64,
 ) -> Result<ToolOutput, Error> {
+    running_with(task_id, job, logs_seen, "")
+}
+
+/// For a client that cannot put the job's question to a person.
+pub(super) fn stuck(task_id: &str, job: &JobState, logs_seen: u64) -> Result<ToolOutput, Error> {
+    let remark = format!(
+        "\nIt waits for the answer to a question that could not be asked here. If that lasts, call {CANCEL}."
+    );
+    running_with(task_id, job, logs_seen, &remark)
+}
+
+fn running_with(
+    task_id: &str,
+    job: &JobState,
+    logs_seen: u64,
+    remark: &str,
+) -> Result<ToolOutput, Error> {
     let ticket = ticket::issue(task_id, logs_seen)?;
     let mut text = format!("Still running after {}", roughly(job.age()));
     text.extend(job.standing().map(|standing| format!(": {standing}")));
     text.extend(job.time_left().map(|left| format!(", about {} left", roughly(left))));
-    let _ = write!(text, ".{}\nDo not start it again. {}", warnings(job), how_to_wait(&ticket));
+    let _ =
+        write!(text, ".{}{remark}\nDo not start it again. {}", warnings(job), how_to_wait(&ticket));
     Ok(status(text, &ticket))
 }
 
@@ -37,6 +55,26 @@ fn status(text: String, ticket: &str) -> ToolOutput {
     let structure = json!({ "status": "running", ARGUMENT: ticket, "message": text });
     let output = ToolOutput::from(text).with_structured(&structure);
     output.with_meta(META_KEY, json!({ "ticket": ticket }))
+}
+
+/// Tells our client that another call began the job, so that it is not this one's to cancel.
+pub(super) fn as_joined(mut output: ToolOutput) -> ToolOutput {
+    if let Some(Value::Object(status)) = output.meta.get_mut(META_KEY) {
+        status.insert(JOINED.into(), true.into());
+    }
+    output
+}
+
+pub(super) fn cannot_join() -> ToolOutput {
+    ToolOutput::error(
+        "The same call is still running, and cannot be joined because the server's store is full or unavailable. It was not started again. Try later.",
+    )
+}
+
+pub(super) fn cannot_cancel() -> ToolOutput {
+    ToolOutput::error(
+        "The job's store is unavailable just now, so the job may still be running. Try again.",
+    )
 }
 
 pub(super) fn schema() -> Value {
@@ -55,7 +93,9 @@ pub(super) fn schema() -> Value {
 pub(super) fn cancelled(job: &JobState) -> String {
     let standing = job.standing().map(|standing| format!(" It had reached: {standing}."));
     let (standing, warnings) = (standing.unwrap_or_default(), warnings(job));
-    format!("Cancelled.{standing} What it had done by then has not been undone.{warnings}")
+    format!(
+        "Cancelled.{standing} A step that cannot be interrupted may yet complete, and what it had done has not been undone.{warnings}"
+    )
 }
 
 pub(super) fn failed(cause: &str, job: &JobState) -> ToolOutput {

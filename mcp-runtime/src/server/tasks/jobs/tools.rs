@@ -1,5 +1,6 @@
 //! `wait_for_job` and `cancel_job`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -24,7 +25,7 @@ const HOW_TO_WAIT: &str = "Wait for a job that is still running, and get its res
     If the answer says that it is still running, call this again with the new ticket in that answer, \
     as often as it takes. Never start the work again instead.";
 
-pub(super) fn definitions() -> Vec<Definition> {
+pub(super) fn definitions() -> [Arc<Definition>; 2] {
     let ticket = json!({ "type": "string", "description": "The ticket from the job's last status. It starts with `job_`." });
     let schema =
         json!({ "type": "object", "properties": { ARGUMENT: ticket }, "required": [ARGUMENT] });
@@ -33,16 +34,17 @@ pub(super) fn definitions() -> Vec<Definition> {
     let how_to_cancel = "Stop a job that is still running. What it has done is not undone.";
     let cancel =
         Tool::new(CANCEL, how_to_cancel, schema, cancel).destructive(false).idempotent(true);
-    let as_helper = |tool: Tool| {
-        let mut definition = *tool.open_world(false).0;
-        definition.origin = "which a server with a `job` tool adds".into();
-        definition.is_helper = true;
-        definition
-    };
-    [wait, cancel].map(as_helper).into()
+    [wait, cancel].map(as_helper)
 }
 
-fn ticket_in(arguments: &Value) -> Option<Ticket> {
+pub(super) fn as_helper(tool: Tool) -> Arc<Definition> {
+    let mut definition = *tool.open_world(false).0;
+    definition.origin = "which a server with a `job` tool adds".into();
+    definition.is_helper = true;
+    Arc::new(definition)
+}
+
+pub(super) fn ticket_in(arguments: &Value) -> Option<Ticket> {
     Ticket::find(arguments[ARGUMENT].as_str()?)
 }
 
@@ -58,9 +60,14 @@ async fn cancel(arguments: Value, ctx: Context) -> anyhow::Result<ToolOutput> {
         return Ok(status::unknown());
     };
     let (store, reader) = (&Jobs::of(&ctx)?.store, Reader::Client(&ctx.exchange.origin));
-    let record = match store.revise(&task_id, reader, |_| false).await? {
-        Some(Record { job: Some(_), .. }) => store.cancel(&task_id, reader).await?,
-        _ => None,
+    let cancelled = match store.revise(&task_id, reader, |_| false).await {
+        Ok(Some(Record { job: Some(_), .. })) => store.cancel(&task_id, reader).await,
+        no_job => no_job.map(|_| None),
+    };
+    let record = match cancelled {
+        // A model reads no protocol error.
+        Err(error) if !error.asks_for_more() => return Ok(status::cannot_cancel()),
+        cancelled => cancelled?,
     };
     let Some(Record { task, job: Some(job), .. }) = record else { return Ok(status::unknown()) };
     if task.status == Status::Cancelled {

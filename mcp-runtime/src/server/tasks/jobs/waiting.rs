@@ -58,6 +58,11 @@ pub(super) async fn wait(
                 if question.is_none() || !is_in_rounds {
                     wait.relay(&job).await;
                 }
+                let is_stuck =
+                    task.status == Status::InputRequired && wait.question(&task).is_none();
+                if is_last_look && is_stuck {
+                    return status::stuck(&task.task_id, &job, wait.ticket.logs_seen);
+                }
                 if is_last_look || needs_new_ticket {
                     return status::running(&task.task_id, &job, wait.ticket.logs_seen);
                 }

@@ -1,0 +1,5 @@
+/// Work.
+#[mcp::tool(app = "ui://sales/chart")]
+fn work() {}
+
+fn main() {}

@@ -1,0 +1,7 @@
+/// Work.
+#[mcp::app]
+fn page() -> &'static str {
+    "<!doctype html>"
+}
+
+fn main() {}

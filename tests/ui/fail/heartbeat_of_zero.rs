@@ -1,0 +1,5 @@
+/// Work.
+#[mcp::tool(heartbeat = "0s")]
+fn work() {}
+
+fn main() {}

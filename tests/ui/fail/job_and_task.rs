@@ -1,0 +1,5 @@
+/// Work.
+#[mcp::tool(task, job)]
+fn work() {}
+
+fn main() {}

@@ -1,0 +1,5 @@
+/// Work.
+#[mcp::tool(job(always))]
+fn work() {}
+
+fn main() {}

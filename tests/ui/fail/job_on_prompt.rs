@@ -1,0 +1,7 @@
+/// Work.
+#[mcp::prompt(job)]
+fn greet() -> &'static str {
+    "Hello"
+}
+
+fn main() {}

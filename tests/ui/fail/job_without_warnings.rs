@@ -1,0 +1,5 @@
+/// Work.
+#[mcp::tool(job, show_warnings = false)]
+fn work() {}
+
+fn main() {}

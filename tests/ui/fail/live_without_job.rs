@@ -1,0 +1,5 @@
+/// Work.
+#[mcp::tool(live)]
+fn work() {}
+
+fn main() {}
