@@ -18,6 +18,9 @@ mod progress_and_logs {}
 #[doc = include_str!("../docs/long-calls.md")]
 mod long_calls {}
 
+#[doc = include_str!("../docs/apps.md")]
+mod apps {}
+
 #[doc = include_str!("../docs/cancellation.md")]
 mod cancellation {}
 

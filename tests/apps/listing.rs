@@ -101,7 +101,7 @@ async fn a_client_whose_handshake_is_not_kept_gets_app_only_tools() {
 async fn a_list_with_an_app_only_tool_is_private() {
     for (tools, scope) in [(mcp::tools![sales], "public"), (mcp::tools![sales, more], "private")] {
         let hint = mcp::CacheHint::public(Duration::from_secs(60));
-        let server = Server::new("shop", "1.0.0").tools(tools).cache_lists(hint);
+        let server = Server::new("shop", "1.0.0").tools(tools).tools_cache(hint);
         let mut host = Host::connect(server, MODERN, json!({})).await;
         assert_eq!(host.request("tools/list", json!({})).await.result()["cacheScope"], scope);
     }

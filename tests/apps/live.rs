@@ -17,7 +17,7 @@ async fn encode(clips: u32, #[arg(default)] fails: bool, ctx: Context) -> mcp::R
     ctx.warning("Skipped one.").await;
     for done in 1..=clips {
         sleep(Duration::from_millis(700)).await;
-        ctx.info(format_args!("clip {done}")).await;
+        ctx.info(format!("clip {done}")).await;
         ctx.report_progress_with(done, clips, "Encoding").await;
     }
     if fails {

@@ -1,6 +1,7 @@
 //! The examples, each run as a process and driven over its standard streams.
 
 mod cargo;
+mod chart;
 mod documents;
 #[path = "../support/executables.rs"]
 mod executables;
@@ -19,7 +20,9 @@ use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
 static EXECUTABLES: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
-    executables::build(["--example=cargo", "--example=documents", "--example=notes"])
+    executables::build(
+        ["cargo", "chart", "documents", "notes"].map(|name| format!("--example={name}")),
+    )
 });
 
 /// Starts an example and greets it, asking for logs from `info` up.
