@@ -93,7 +93,8 @@ async fn a_declaration_may_be_loosely_written() {
 
 #[tokio::test]
 async fn a_client_whose_handshake_is_not_kept_gets_app_only_tools() {
-    let client = Endpoint::in_process(server().without_sessions()).connect(LEGACY).await;
+    let mut client = Endpoint::in_process(server().without_sessions()).client(LEGACY);
+    client.set_header("mcp-protocol-version", LEGACY.as_str());
     assert_eq!(client.result("tools/list", json!({})).await["tools"][1]["name"], "more");
 }
 
