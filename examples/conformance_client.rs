@@ -6,15 +6,21 @@
 use std::env;
 
 use anyhow::Context;
-use mcp::{Answer, Client, Elicitation, Result, Root};
+use mcp::{Answer, Client, Elicitation, MemoryTokenStore, OAuth, Result, Root};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-/// The calls that a scenario prescribes.
+/// The calls that a scenario prescribes, and the client that it has registered.
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default)]
 struct Script {
+    #[serde(rename = "toolCalls")]
     tool_calls: Vec<Call>,
+    client_id: Option<String>,
+    client_secret: Option<String>,
+    issuer: Option<String>,
+    private_key_pem: Option<String>,
+    signing_algorithm: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -39,6 +45,34 @@ fn fill(schema: &Value) -> Value {
 
 async fn accept(question: Elicitation) -> Result<Answer<Value>> {
     Ok(question.schema().map_or(Answer::Declined, |form| Answer::Accepted(fill(form))))
+}
+
+/// The suite's issuer asks nobody, and redirects at once.
+async fn visit(page: String) -> Result<String> {
+    let browser = reqwest::Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .no_proxy()
+        .build()?;
+    let response = browser.get(page).send().await?;
+    Ok(response.headers().get("location").context("the page redirects nowhere")?.to_str()?.into())
+}
+
+fn oauth(scenario: &str, script: &Script) -> OAuth {
+    let person = OAuth::new()
+        .authorize_with(visit)
+        .client_metadata_url("https://conformance-test.local/client-metadata.json")
+        .store(MemoryTokenStore::new());
+    let oauth = match (&script.client_id, &script.client_secret, &script.private_key_pem) {
+        (Some(id), _, Some(key)) => {
+            OAuth::client_assertion(id, key, script.signing_algorithm.as_deref().unwrap_or("ES256"))
+        }
+        (Some(id), Some(secret), _) if scenario.contains("client-credentials") => {
+            OAuth::client_credentials(id, secret)
+        }
+        (Some(id), Some(secret), _) => person.client_id(id).client_secret(secret),
+        _ => person,
+    };
+    script.issuer.iter().fold(oauth, OAuth::issuer)
 }
 
 /// Uses every tool, resource and prompt that the server offers.
@@ -72,13 +106,16 @@ async fn echo_schema(client: &Client) -> Result<()> {
 }
 
 #[tokio::main]
+#[allow(deprecated, reason = "ring builds in seconds")]
 async fn main() -> Result<()> {
     let url = env::args().skip(1).next_back().context("usage: conformance_client URL")?;
     let scenario = env::var("MCP_CONFORMANCE_SCENARIO").unwrap_or_default();
     let script = env::var("MCP_CONFORMANCE_CONTEXT").map(|text| serde_json::from_str(&text));
     let script: Script = script.ok().transpose()?.unwrap_or_default();
 
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let client = Client::builder()
+        .oauth(oauth(&scenario, &script))
         .name("conformance-client", env!("CARGO_PKG_VERSION"))
         .on_elicit(accept)
         .on_sample(|_| async { mcp::bail!("this client has no language model") })

@@ -37,12 +37,21 @@ impl RequestId {
         }
     }
 
+    /// One of our own ids, which a peer may echo as `"10"` or `10.0`.
     pub(crate) fn as_u64(&self) -> Option<u64> {
         match &self.0 {
-            Id::Number(number) => number.as_u64(),
-            Id::Text(_) => None,
+            Id::Number(number) => number.as_u64().or_else(|| {
+                number.as_f64().filter(|float| *float >= 0.0).map(|float| float as u64)
+            }),
+            Id::Text(text) => text.parse().ok(),
         }
     }
+}
+
+/// One of our own ids or tokens, as a peer has echoed it.
+#[cfg(feature = "client")]
+pub(crate) fn echoed_id(value: &Value) -> Option<u64> {
+    RequestId::from_json(value.clone())?.as_u64()
 }
 
 impl fmt::Display for RequestId {
@@ -377,7 +386,7 @@ pub(crate) fn with_trailing_id<'a>(start: &'a [u8], end: &[u8]) -> Cow<'a, [u8]>
 #[cfg(feature = "client")]
 pub(crate) fn answered_id(start: &[u8]) -> Option<u64> {
     let (outline, _) = Outline::of(start);
-    outline.id.filter(|_| outline.answers)?.as_u64()
+    echoed_id(&outline.id.filter(|_| outline.answers)?)
 }
 
 /// Appends a notification, or with an id a request.

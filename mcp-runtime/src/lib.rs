@@ -45,6 +45,9 @@ mod server;
 
 mod transport;
 
+#[cfg(feature = "config")]
+mod host_files;
+
 #[cfg(feature = "client")]
 pub mod testing;
 
@@ -71,6 +74,8 @@ pub use error::{Error, ErrorKind};
 #[doc(hidden)]
 pub use handler::OneServiceBlockPerTypeSoMergeThem;
 pub use handler::{Completion, Outcome, Prompt, Resource, Service, Tool};
+#[cfg(feature = "config")]
+pub use host_files::{Config, ServerEntry};
 pub use jsonrpc::RequestId;
 pub use mcp_runtime_macros::{Notification, app, prompt, resource, service, tool};
 pub use model::{
@@ -86,6 +91,8 @@ pub use transport::http::{Auth, Caller};
 pub use transport::http::{HttpBody, HttpService};
 #[cfg(feature = "http-client")]
 pub use transport::http_client::TokenRequest;
+#[cfg(feature = "oauth")]
+pub use transport::http_client::oauth::{FileTokenStore, MemoryTokenStore, OAuth, TokenStore};
 #[cfg(feature = "elicit")]
 pub use {
     call::input_requests::Memorable,

@@ -29,6 +29,10 @@ pub fn program(name: &str, arguments: &[&str]) -> Command {
         command.env_remove(variable);
     }
     command.args(arguments).env("NO_PROXY", "*").kill_on_drop(true);
+    // No test may read or change the logins of whoever runs it.
+    command
+        .env("XDG_DATA_HOME", env!("CARGO_TARGET_TMPDIR"))
+        .env("APPDATA", env!("CARGO_TARGET_TMPDIR"));
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }

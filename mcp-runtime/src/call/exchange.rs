@@ -187,7 +187,7 @@ impl Exchange {
 
     fn push_own_log(&self, path: &Path, level: Level, text: &str) {
         with_buffer(|out| {
-            notifications::write_log(out, level, &self.name, text);
+            notifications::write_log(out, level, &self.name, text, self.meta.log_token);
             let _ = path.push(out, Urgency::Essential);
         });
     }

@@ -106,6 +106,6 @@ pub(crate) fn send_log(
         return Delivery::DONE;
     }
     Delivery::queue(exchange, notifications::LOG, Urgency::of(level), &|out| {
-        notifications::write_log(out, level, logger, data)
+        notifications::write_log(out, level, logger, data, exchange.meta.log_token)
     })
 }

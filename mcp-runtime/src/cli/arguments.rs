@@ -2,7 +2,7 @@
 //!
 //! Only the JSON type is settled here. Bounds and required arguments are the server's to judge.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 
@@ -135,6 +135,23 @@ impl<'a> Shape<'a> {
 
     fn item(&self) -> Self {
         Self::of_all(self.members("items"), self.root)
+    }
+
+    /// The fields of the objects that it takes, alone or in a list. Only a field that every
+    /// alternative requires counts as required.
+    pub fn fields(&self) -> Vec<(&'a str, &'a Value, bool)> {
+        let objects = [self.alternatives.clone(), self.item().alternatives].concat();
+        let objects: Vec<_> =
+            objects.into_iter().map(fields).filter(|all| !all.is_empty()).collect();
+        let mut times_required = BTreeMap::new();
+        for (name, _, is_required) in objects.iter().flatten() {
+            *times_required.entry(*name).or_insert(0) += usize::from(*is_required);
+        }
+        let all = objects.iter().flatten();
+        all.filter_map(|(name, schema, _)| {
+            Some((*name, *schema, times_required.remove(name)? == objects.len()))
+        })
+        .collect()
     }
 
     /// The values of an enumeration.

@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::arguments::{self, Assignment};
@@ -14,7 +15,6 @@ use crate::client::{Client, Request, Started};
 use crate::error::Error;
 use crate::model::{ToolInfo, ToolOutput};
 use crate::server::FOR_EVER;
-use anyhow::Result;
 
 pub(super) struct Commands<'a> {
     pub client: &'a Client,
@@ -70,7 +70,7 @@ impl Commands<'_> {
     fn show(&self, output: &ToolOutput) -> Result<bool> {
         self.screen.warnings(output.warnings());
         if self.invocation.json {
-            print_json(&output::tool_output_as_json(output))?;
+            print_json(&json!(output))?;
         } else if output.is_error() {
             let blocks: Vec<_> = output.content().iter().map(output::describe).collect();
             self.screen.error(if blocks.is_empty() {
@@ -92,10 +92,9 @@ impl Commands<'_> {
         for part in contents {
             if !raw {
                 print(output::describe_contents(&part))?;
-            } else if let Some(bytes) = part.as_text().map(Vec::from).or_else(|| part.bytes()) {
-                output::print_bytes(&bytes)?;
             } else {
-                anyhow::bail!("{} has neither text nor readable bytes", part.uri());
+                let bytes = part.as_text().map_or_else(|| part.try_bytes(), |text| Ok(text.into()));
+                output::print_bytes(&bytes.with_context(|| part.uri().to_owned())?)?;
             }
         }
         Ok(())
@@ -146,8 +145,9 @@ impl Commands<'_> {
         Request<T>: IntoFuture<Output = Result<T, Error>>,
     {
         let _waiting = self.screen.wait_for(name);
-        let screen = self.screen.clone();
+        let (screen, logs, called) = (self.screen.clone(), self.screen.clone(), name.to_owned());
         request
+            .on_log(move |log| logs.log(&log, &called))
             .on_progress(move |progress| screen.progress(&progress))
             .timeout(self.invocation.timeout.unwrap_or(FOR_EVER))
             .idle_timeout(self.invocation.idle_timeout.unwrap_or(FOR_EVER))

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use tokio::net::TcpListener;
 use tokio::signal::ctrl_c;
 
-use super::grammar::{self, Mode};
+use super::grammar::{self, BinaryMode, Mode};
 use super::screen::Screen;
 use super::session::{self, INTERRUPTED, Target};
 use crate::error::Error;
@@ -116,13 +116,20 @@ impl Server {
 
 /// The whole of the `mcp` binary.
 pub fn run_binary() -> ExitCode {
-    let (invocation, remote) = match grammar::parse_for_binary() {
+    let mode = match grammar::parse_for_binary() {
         Ok(parsed) => parsed,
         Err(usage) => return explain(&usage),
     };
     let screen = Screen::new();
     screen.show_tracing();
-    run_program(async { Ok(session::run(Target::Remote(remote), invocation, screen).await) })
+    run_program(async {
+        Ok(match mode {
+            BinaryMode::Client(invocation, remote) => {
+                session::run(Target::Remote(remote), invocation, screen).await
+            }
+            BinaryMode::Login(command) => command.run(screen).await,
+        })
+    })
 }
 
 /// Prints the help, the version or a mistake.

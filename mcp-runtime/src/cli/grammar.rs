@@ -3,13 +3,13 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command, value_parser};
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
 use super::arguments::Assignment;
+use super::login::{self, LoginCommand};
+use super::options::{flag, many, one, option};
+use super::remote::Remote;
 use crate::model::{Implementation, Level, Revision};
-
-/// An argument would show the token to every user of the machine.
-pub(super) const TOKEN_VARIABLE: &str = "MCP_BEARER_TOKEN";
 
 /// What a server's own command line asks for.
 pub(super) enum Mode {
@@ -38,10 +38,10 @@ pub(super) enum Action {
     Check,
 }
 
-/// A server that is not this program.
-pub(super) enum Remote {
-    Url { url: String, headers: Vec<(String, String)> },
-    Child { program: OsString, arguments: Vec<OsString>, shows_stderr: bool },
+/// What the `mcp` binary is asked for.
+pub(super) enum BinaryMode {
+    Client(Invocation, Remote),
+    Login(LoginCommand),
 }
 
 pub(super) fn parse_for_server(
@@ -64,26 +64,21 @@ pub(super) fn parse_for_server(
     })
 }
 
-pub(super) fn parse_for_binary() -> Result<(Invocation, Remote), clap::Error> {
+pub(super) fn parse_for_binary() -> Result<BinaryMode, clap::Error> {
     let matches = Command::new("mcp")
         .version(env!("CARGO_PKG_VERSION"))
         .about("Lists, calls and checks any MCP server.")
-        .after_help("Name the server last: `--url URL`, or `-- COMMAND [ARG]...`.")
+        .after_help("Name the server last: `--url URL`, `--config FILE --server NAME`, or `-- COMMAND [ARG]...`.")
         .subcommands(subcommands().map(with_remote))
+        .subcommands(login::subcommands())
         .subcommand_required(true)
         .arg_required_else_help(true)
         .try_get_matches()?;
     let (name, matches) = matches.subcommand().expect("clap requires a subcommand");
-    let remote = match one(matches, "url") {
-        Some(url) => Remote::Url { url, headers: many(matches, "header").collect() },
-        None => {
-            let mut words = many(matches, "command");
-            let (program, shows_stderr) =
-                (words.next().unwrap_or_default(), matches.get_flag("stderr"));
-            Remote::Child { program, arguments: words.collect(), shows_stderr }
-        }
-    };
-    Ok((invocation(name, matches), remote))
+    Ok(match name {
+        "login" | "logout" => BinaryMode::Login(LoginCommand::read(name, matches)),
+        _ => BinaryMode::Client(invocation(name, matches), Remote::read(matches)),
+    })
 }
 
 fn subcommands() -> impl Iterator<Item = Command> {
@@ -135,35 +130,11 @@ fn subcommands() -> impl Iterator<Item = Command> {
 }
 
 fn with_remote(command: Command) -> Command {
-    let header = |text: &str| match text.split_once(':') {
-        Some((name, value)) => Ok((name.trim().to_owned(), value.trim().to_owned())),
-        None => Err("write it as 'NAME: VALUE'"),
-    };
     // Any server but one at a URL ends with the command, and its tasks with it.
     let detach =
         flag("detach", "If the call becomes a task or job, print its id and leave it running");
     let detach = (command.get_name() == "call").then(|| detach.conflicts_with("command"));
-    command
-        .args(detach)
-        .next_help_heading("Server")
-        .arg(option("url", "URL", "Its Streamable HTTP endpoint"))
-        .arg(
-            option("header", "NAME: VALUE", "A further HTTP header")
-                .action(ArgAction::Append)
-                .value_parser(header)
-                .conflicts_with("command"),
-        )
-        .arg(flag("stderr", "Show what the command writes to stderr").conflicts_with("url"))
-        .arg(
-            Arg::new("command")
-                .value_name("COMMAND")
-                .help("The command that starts it on stdio, after `--`")
-                .num_args(1..)
-                .last(true)
-                .value_parser(value_parser!(OsString)),
-        )
-        .group(ArgGroup::new("server").args(["url", "command"]).required(true))
-        .after_help(format!("With --url, a bearer token is taken from {TOKEN_VARIABLE}."))
+    Remote::add_options(command.args(detach))
 }
 
 fn invocation(name: &str, matches: &ArgMatches) -> Invocation {
@@ -189,24 +160,4 @@ fn invocation(name: &str, matches: &ArgMatches) -> Invocation {
         timeout: one(matches, "timeout"),
         idle_timeout: one(matches, "idle-timeout"),
     }
-}
-
-fn option(name: &'static str, value_name: &'static str, help: &'static str) -> Arg {
-    Arg::new(name).long(name).value_name(value_name).help(help)
-}
-
-fn flag(name: &'static str, help: &'static str) -> Arg {
-    Arg::new(name).long(name).action(ArgAction::SetTrue).help(help)
-}
-
-/// `None` also where the subcommand has no such option.
-fn one<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, name: &str) -> Option<T> {
-    matches.try_get_one(name).ok().flatten().cloned()
-}
-
-fn many<T>(matches: &ArgMatches, name: &str) -> impl Iterator<Item = T>
-where
-    T: Clone + Send + Sync + 'static,
-{
-    matches.get_many(name).into_iter().flatten().cloned()
 }

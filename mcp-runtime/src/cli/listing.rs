@@ -11,6 +11,10 @@ use crate::error::{Error, ErrorKind};
 use crate::json::items;
 use crate::model::{PromptInfo, ResourceInfo, ResourceTemplateInfo, ToolInfo};
 
+/// A schema may refer to itself. `--json` has the whole of it.
+const MOST_DEPTH: usize = 3;
+const MOST_NESTED_FIELDS: usize = 200;
+
 pub(super) struct Listing {
     heading: String,
     server: Value,
@@ -71,25 +75,14 @@ impl fmt::Display for Listing {
         }
         section(f, "Tools", &self.tools, |f, tool| {
             entry(f, 2, tool.name(), tool.description())?;
-            let root = tool.input_schema();
-            fields(root).into_iter().try_for_each(|(name, schema, is_required)| {
-                let mut usage = format!("{name}=<{}>", Shape::of(schema, root).describe());
-                let is_told = |default: &&Value| {
-                    schema["description"]
-                        .as_str()
-                        .is_some_and(|text| text.ends_with(&format!("default {default})")))
-                };
-                if let Some(default) = schema.get("default").filter(|default| !is_told(default)) {
-                    usage += &format!(", default {default}");
-                }
-                argument(f, &usage, is_required, schema)
-            })
+            let mut writer = FieldWriter { f, root: tool.input_schema(), room: MOST_NESTED_FIELDS };
+            writer.write(fields(tool.input_schema()), 0)
         })?;
         section(f, "Prompts", &self.prompts, |f, prompt| {
             entry(f, 2, prompt.name(), prompt.description())?;
             items(prompt.arguments()).iter().try_for_each(|listed| {
                 let usage = format!("{}=<string>", listed["name"].as_str().unwrap_or_default());
-                argument(f, &usage, listed["required"] == true, listed)
+                argument(f, 6, &usage, listed["required"] == true, listed)
             })
         })?;
         section(f, "Resources", &self.resources, |f, resource| {
@@ -113,9 +106,47 @@ fn section<T>(
     members.iter().try_for_each(|member| write(f, member))
 }
 
-fn argument(f: &mut Formatter<'_>, usage: &str, is_required: bool, about: &Value) -> fmt::Result {
+struct FieldWriter<'a, 'f> {
+    f: &'a mut Formatter<'f>,
+    root: &'a Value,
+    /// How many more fields of structs may be shown.
+    room: usize,
+}
+
+impl<'a> FieldWriter<'a, '_> {
+    /// An argument is typed as `name=`, and a field inside one as JSON.
+    fn write(&mut self, fields: Vec<(&'a str, &'a Value, bool)>, depth: usize) -> fmt::Result {
+        for (name, schema, is_required) in fields {
+            let shape = Shape::of(schema, self.root);
+            let mut usage =
+                format!("{name}{}<{}>", if depth == 0 { "=" } else { ": " }, shape.describe());
+            let is_told = |default: &&Value| {
+                schema["description"]
+                    .as_str()
+                    .is_some_and(|text| text.ends_with(&format!("default {default})")))
+            };
+            if let Some(default) = schema.get("default").filter(|default| !is_told(default)) {
+                usage += &format!(", default {default}");
+            }
+            argument(self.f, 6 + 4 * depth, &usage, is_required, schema)?;
+            let inner =
+                if depth < MOST_DEPTH && self.room > 0 { shape.fields() } else { Vec::new() };
+            self.room = self.room.saturating_sub(inner.len());
+            self.write(inner, depth + 1)?;
+        }
+        Ok(())
+    }
+}
+
+fn argument(
+    f: &mut Formatter<'_>,
+    indent: usize,
+    usage: &str,
+    is_required: bool,
+    about: &Value,
+) -> fmt::Result {
     let usage = if is_required { usage.into() } else { format!("[{usage}]") };
-    entry(f, 6, &usage, about["description"].as_str())
+    entry(f, indent, &usage, about["description"].as_str())
 }
 
 /// A name, with the first paragraph of its description.

@@ -3,9 +3,10 @@
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::text;
+use crate::error::Error;
 use crate::model::{Content, ResourceContents, ToolOutput};
 
 pub(super) fn print_bytes(bytes: &[u8]) -> io::Result<()> {
@@ -35,20 +36,6 @@ fn structured(output: &ToolOutput) -> Option<Value> {
     crate::json::parse(output.structured.as_deref()?).ok()
 }
 
-pub(super) fn tool_output_as_json(output: &ToolOutput) -> Value {
-    let mut result = json!({ "content": output.content(), "isError": output.is_error() });
-    if let Some(structured) = structured(output) {
-        result["structuredContent"] = structured;
-    }
-    if !output.warnings().is_empty() {
-        result["warnings"] = output.warnings().into();
-    }
-    if !output.meta.is_empty() {
-        result["_meta"] = output.meta.clone().into();
-    }
-    result
-}
-
 pub(super) fn print_tool_output(output: &ToolOutput) -> io::Result<()> {
     let is_only_json = |structured: &Value| match output.content() {
         [] => true,
@@ -69,21 +56,39 @@ pub(super) fn describe(block: &Content) -> String {
     let embedded = || block.get("resource")?["text"].as_str();
     match block.as_text().or_else(embedded) {
         Some(text) => text.into(),
-        None => placeholder(block.kind(), [block.uri(), block.mime_type()], block.bytes()),
+        None => {
+            let is_binary = block
+                .get("data")
+                .or_else(|| block.get("resource")?.get("blob"))
+                .is_some_and(Value::is_string);
+            placeholder(
+                block.kind(),
+                [block.uri(), block.mime_type()],
+                is_binary.then(|| block.try_bytes()),
+            )
+        }
     }
 }
 
 pub(super) fn describe_contents(contents: &ResourceContents) -> String {
     match contents.as_text() {
         Some(text) => text.into(),
-        None => {
-            placeholder("binary", [Some(contents.uri()), contents.mime_type()], contents.bytes())
-        }
+        None => placeholder(
+            "binary",
+            [Some(contents.uri()), contents.mime_type()],
+            Some(contents.try_bytes()),
+        ),
     }
 }
 
-fn placeholder(kind: &str, facts: [Option<&str>; 2], bytes: Option<Vec<u8>>) -> String {
-    let size = bytes.map(|bytes| format!("{} bytes", bytes.len()));
+fn placeholder(
+    kind: &str,
+    facts: [Option<&str>; 2],
+    bytes: Option<Result<Vec<u8>, Error>>,
+) -> String {
+    let size = bytes.map(|bytes| {
+        bytes.map_or_else(|error| error.to_string(), |bytes| format!("{} bytes", bytes.len()))
+    });
     let facts: Vec<_> =
         [Some(kind)].into_iter().chain(facts).chain([size.as_deref()]).flatten().collect();
     format!("[{}]", facts.join(", "))

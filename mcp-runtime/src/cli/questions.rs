@@ -43,6 +43,26 @@ impl Interviewer {
         let mut interview = Interview { screen: &self.screen, input };
         Ok(interview.conduct(&question).await.unwrap_or(Answer::Cancelled))
     }
+
+    /// Shows the page of a login. At the end of input it waits on, since the browser may yet come back.
+    pub async fn ask_for_redirect(self, page: String) -> anyhow::Result<String> {
+        let mut input = self.input.lock().await;
+        let _paused = self.screen.pause();
+        self.screen.write(&format!(
+            "To log in, open this page:\n\n  {}\n\nIn a browser on another machine it ends at an address that does not load. Paste that here.\n",
+            text::line(page)
+        ));
+        while let Some(line) = input.get_or_insert_with(read_lines).recv().await {
+            if line.contains("state=") {
+                return Ok(line.trim().trim_matches(['"', '\'', '<', '>']).into());
+            } else if !line.trim().is_empty() {
+                self.screen.write(
+                    "That is not the address. It begins with http:// and has `state=` in it.\n",
+                );
+            }
+        }
+        std::future::pending().await
+    }
 }
 
 impl Interview<'_> {

@@ -31,6 +31,8 @@ pub(super) struct Screen {
     bar: Arc<Mutex<Option<ProgressBar>>>,
     pace: Arc<Mutex<Pace>>,
     shown: Arc<Mutex<ShownWarnings>>,
+    /// A failure that a log has told, if nothing has been written since.
+    told_failure: Arc<Mutex<Option<String>>>,
 }
 
 /// Shows progress until it is dropped.
@@ -113,6 +115,13 @@ impl Screen {
     /// The logger is left out where it only repeats the name of what was called.
     pub fn log(&self, log: &Log, called: &str) {
         self.shown.lock().note(log);
+        let logger = log.logger().filter(|logger| *logger != called);
+        // A server of ours logs a failure just before it answers with it.
+        if log.level() == Level::Error && logger.is_none() {
+            self.write_error(log);
+            *self.told_failure.lock() = Some(log.to_string());
+            return;
+        }
         let colour = match log.level() {
             Level::Debug => Style::new().dim(),
             Level::Info => Style::new().green(),
@@ -120,7 +129,7 @@ impl Screen {
             Level::Warning => Style::new().yellow(),
             _ => Style::new().red().bold(),
         };
-        match log.logger().filter(|logger| *logger != called) {
+        match logger {
             Some(logger) => self.labelled(log.level().as_str(), colour, format!("{logger}: {log}")),
             None => self.labelled(log.level().as_str(), colour, log),
         }
@@ -138,14 +147,21 @@ impl Screen {
         }
     }
 
-    /// Why the command failed.
+    /// Why the command failed, unless the line before says just that.
     pub fn error(&self, message: impl Display) {
+        if self.told_failure.lock().take() != Some(message.to_string()) {
+            self.write_error(message);
+        }
+    }
+
+    fn write_error(&self, message: impl Display) {
         let label = Style::new().red().bold().for_stderr().apply_to("error:");
         self.write(&format!("{label} {}\n", text::hanging(message, 2)));
     }
 
     /// Writes text that is already safe. With stderr closed, there is nobody left to tell.
     pub fn write(&self, safe: &str) {
+        *self.told_failure.lock() = None;
         let write = || drop(io::stderr().write_all(safe.as_bytes()));
         match self.bar() {
             Some(bar) => bar.suspend(write),

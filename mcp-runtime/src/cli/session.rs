@@ -1,6 +1,6 @@
 //! One subcommand from start to end: connecting, Ctrl-C, and letting the server finish.
 
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use console::Style;
 use tokio::signal::ctrl_c;
@@ -8,8 +8,9 @@ use tokio::task::JoinHandle;
 
 use super::arguments::Misuse;
 use super::commands::Commands;
-use super::grammar::{Action, Invocation, Remote, TOKEN_VARIABLE};
+use super::grammar::{Action, Invocation};
 use super::questions::Interviewer;
+use super::remote::{Remote, TOKEN_VARIABLE};
 use super::screen::Screen;
 use crate::client::{Client, ClientBuilder};
 use crate::error::{Error, ErrorKind, describe};
@@ -36,14 +37,19 @@ struct Session {
 pub(super) async fn run(target: Target, invocation: Invocation, screen: Screen) -> ExitCode {
     let mut session = Session::default();
     let work = async {
-        let mut builder = builder(&invocation, &screen);
+        let interviewer = Interviewer::new(screen.clone());
+        let mut builder = builder(&invocation, interviewer.clone(), &screen);
         // A task would end with this process anyway, and has neither logs nor a total for the bar.
         if let (Target::Own(server), Action::Call { tool, .. }) = (&target, &invocation.action)
             && !requires_task(server, tool)
         {
             builder = builder.without_tasks();
         }
-        let client = session.connect(target, builder, &screen).await?;
+        let client = match target {
+            Target::Own(server) => session.connect_own(*server, builder).await?,
+            Target::Remote(remote) => remote.connect(builder, &interviewer, &screen).await?,
+        };
+        let client = session.client.insert(client);
         Commands { client, invocation: &invocation, screen: &screen }.perform().await
     };
     // Dropping the work cancels its request.
@@ -89,22 +95,23 @@ pub(super) async fn second_interrupt(screen: &Screen) {
 fn report(error: &anyhow::Error, screen: &Screen) -> ExitCode {
     let mut message = describe(error.as_ref());
     if error.downcast_ref().is_some_and(|error: &Error| error.kind() == ErrorKind::Unauthorized) {
-        message += &format!("\nThe bearer token is taken from {TOKEN_VARIABLE}.");
+        message +=
+            &format!("\nWith --url, a token in {TOKEN_VARIABLE} takes the place of a login.");
     }
     screen.error(message);
     if error.is::<Misuse>() { MISUSED.into() } else { ExitCode::FAILURE }
 }
 
-fn builder(invocation: &Invocation, screen: &Screen) -> ClientBuilder {
-    let called = match &invocation.action {
-        Action::Call { tool: name, .. } | Action::Prompt { name, .. } => name.clone(),
-        _ => String::new(),
-    };
-    let (logs, events, interviewer) =
-        (screen.clone(), screen.clone(), Interviewer::new(screen.clone()));
+fn builder(invocation: &Invocation, interviewer: Interviewer, screen: &Screen) -> ClientBuilder {
+    let (logs, events) = (screen.clone(), screen.clone());
     let builder = Client::builder()
         .log_level(invocation.log_level)
-        .on_log(move |log| logs.log(&log, &called))
+        // The call shows its own, in order with its progress.
+        .on_log(move |log| {
+            if log.operation().is_none() {
+                logs.log(&log, "");
+            }
+        })
         .on_other_notification(move |method, params| {
             events.labelled("event", Style::new().blue(), format_args!("{method} {params}"));
         })
@@ -113,40 +120,6 @@ fn builder(invocation: &Invocation, screen: &Screen) -> ClientBuilder {
 }
 
 impl Session {
-    async fn connect(
-        &mut self,
-        target: Target,
-        mut builder: ClientBuilder,
-        screen: &Screen,
-    ) -> Result<&Client, Error> {
-        let client = match target {
-            Target::Own(server) => self.connect_own(*server, builder).await,
-            Target::Remote(Remote::Url { url, headers }) => {
-                if let Ok(token) = std::env::var(TOKEN_VARIABLE)
-                    && !token.trim().is_empty()
-                {
-                    builder = builder.bearer_token(token.trim());
-                }
-                for (name, value) in headers {
-                    builder = builder.header(name, value);
-                }
-                builder.connect_http(url).await
-            }
-            Target::Remote(Remote::Child { program, arguments, shows_stderr }) => {
-                let mut command = Command::new(program);
-                // The token is meant for some other server.
-                command.args(arguments).env_remove(TOKEN_VARIABLE);
-                if shows_stderr {
-                    let screen = screen.clone();
-                    builder = builder
-                        .on_stderr(move |line| screen.labelled("stderr", Style::new().dim(), line));
-                }
-                builder.connect_stdio(command).await
-            }
-        };
-        Ok(self.client.insert(client?))
-    }
-
     /// `connect_server` would not tell when the server has finished its shielded work.
     async fn connect_own(
         &mut self,

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::builder::ClientBuilder;
+use super::config::Answerer;
+use super::request::Request;
 use crate::model::{Answer, Revision, Root, Sampled, Sampling};
 use crate::wire::input_response::{self, Mode};
 
@@ -48,16 +50,7 @@ impl ClientBuilder {
     where
         F: Future<Output = anyhow::Result<Answer<Value>>> + Send + 'static,
     {
-        let handler = Arc::new(handler);
-        let modes = json!({ "form": {}, "url": {} });
-        self.answering("elicitation/create", ("elicitation", modes), move |params, _| {
-            let handler = handler.clone();
-            async move {
-                let (message, mode) = input_response::read_elicitation(&params)?;
-                let given = handler(Elicitation { message, mode: mode.clone() }).await?;
-                Ok(input_response::write_answer(given, &mode)?)
-            }
-        })
+        self.answering(elicitation(handler))
     }
 
     /// Lets a server use the client's language model, and declares that it may.
@@ -66,7 +59,7 @@ impl ClientBuilder {
         F: Future<Output = anyhow::Result<Sampled>> + Send + 'static,
     {
         let handler = Arc::new(handler);
-        self.answering(
+        self.answering(Answering::new(
             "sampling/createMessage",
             ("sampling", json!({})),
             move |params, revision| {
@@ -76,30 +69,83 @@ impl ClientBuilder {
                     Ok(input_response::write_sampled(sampled, revision))
                 }
             },
-        )
+        ))
     }
 
     /// Sets the directories and files that a server is told to work in, if it asks.
     pub fn roots(self, roots: impl IntoIterator<Item = Root>) -> Self {
         let result = json!({ "roots": Vec::from_iter(roots) });
-        self.answering("roots/list", ("roots", json!({})), move |_, _| {
-            std::future::ready(Ok(result.clone()))
-        })
+        let answer = move |_, _| std::future::ready(Ok(result.clone()));
+        self.answering(Answering::new("roots/list", ("roots", json!({})), answer))
     }
 
-    fn answering<F>(
+    pub(crate) fn answering(
         mut self,
+        Answering { method, capability, answerer }: Answering,
+    ) -> Self {
+        self.config.capabilities.insert(capability.0.into(), capability.1);
+        self.config.answerers.insert(method, answerer);
+        self
+    }
+}
+
+impl<T> Request<T> {
+    /// Answers the forms and links that are known to be this call's, in place of the builder's
+    /// [`on_elicit`](ClientBuilder::on_elicit).
+    ///
+    /// A legacy server learns what a client takes only when it connects, so it asks only if the
+    /// builder has a handler too.
+    pub fn on_elicit<F>(self, handler: impl Fn(Elicitation) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = anyhow::Result<Answer<Value>>> + Send + 'static,
+    {
+        self.answering(elicitation(handler))
+    }
+
+    pub(crate) fn answering(
+        mut self,
+        Answering { method, capability, answerer }: Answering,
+    ) -> Self {
+        let listeners = &mut self.draft.listeners;
+        listeners.capabilities.insert(capability.0.into(), capability.1);
+        listeners.answerers.push((method, answerer));
+        self
+    }
+}
+
+/// A callback for one kind of input request, with the capability that declares it.
+pub(crate) struct Answering {
+    method: &'static str,
+    capability: (&'static str, Value),
+    answerer: Answerer,
+}
+
+impl Answering {
+    pub fn new<F>(
         method: &'static str,
-        (capability, settings): (&str, Value),
-        answerer: impl Fn(Value, Revision) -> F + Send + Sync + 'static,
+        capability: (&'static str, Value),
+        answer: impl Fn(Value, Revision) -> F + Send + Sync + 'static,
     ) -> Self
     where
         F: Future<Output = anyhow::Result<Value>> + Send + 'static,
     {
-        self.config.capabilities.insert(capability.into(), settings);
-        self.config
-            .answerers
-            .insert(method, Arc::new(move |params, revision| Box::pin(answerer(params, revision))));
-        self
+        let answerer: Answerer =
+            Arc::new(move |params, revision| Box::pin(answer(params, revision)));
+        Self { method, capability, answerer }
     }
+}
+
+fn elicitation<F>(handler: impl Fn(Elicitation) -> F + Send + Sync + 'static) -> Answering
+where
+    F: Future<Output = anyhow::Result<Answer<Value>>> + Send + 'static,
+{
+    let (handler, modes) = (Arc::new(handler), json!({ "form": {}, "url": {} }));
+    Answering::new("elicitation/create", ("elicitation", modes), move |params, _| {
+        let handler = handler.clone();
+        async move {
+            let (message, mode) = input_response::read_elicitation(&params)?;
+            let given = handler(Elicitation { message, mode: mode.clone() }).await?;
+            Ok(input_response::write_answer(given, &mode)?)
+        }
+    })
 }

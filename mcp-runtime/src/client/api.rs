@@ -9,7 +9,7 @@ use super::feedback::Operation;
 use super::fetch::Fetcher;
 use super::handle::Client;
 use super::request::{Draft, Request};
-use super::{job_following, lists};
+use super::{invocation, job_following, lists};
 use crate::call::Drops;
 use crate::error::{Error, ErrorKind};
 use crate::json;
@@ -76,6 +76,39 @@ impl Client {
         }
     }
 
+    /// Sends a request with any method, such as one that a server has given to
+    /// [`on_request`](crate::Server::on_request). `params` is anything that serializes to an object,
+    /// or `()`. Nothing is cached, and a task in the result is not followed.
+    pub fn request(&self, method: impl Into<String>, params: impl Serialize) -> Request<Value> {
+        let method = method.into();
+        let params = match Method::named(&method) {
+            Some(Method::Initialize) => Err("only the client itself sends `initialize`".into()),
+            _ => model::params_of(&params).map_err(|why| format!("bad params: {why}")),
+        };
+        let params = params.map_err(|why| Error::local(ErrorKind::InvalidParams, why));
+        let draft = Draft::of(self, method.clone().into(), method, params, invocation::request);
+        Request { draft, read: wire::read_other }
+    }
+
+    /// Checks that the server answers. The modern revision has no `ping`, so there this is a
+    /// `server/discover`.
+    pub async fn ping(&self) -> Result<(), Error> {
+        let method =
+            if Method::Ping.exists_in(self.revision()) { Method::Ping } else { Method::Discover };
+        self.0.fetcher.request(method, &mut Map::new(), None).await.map(drop)
+    }
+
+    /// Waits until the connection has ended for good, and gives the reason. Streamable HTTP has no
+    /// connection that could end, and a child that [restarts](ClientBuilder::restart) comes back, so
+    /// with those only [`close`](Self::close) ends the wait.
+    pub fn closed(&self) -> impl Future<Output = Error> + Send + use<> {
+        let pending = self.0.fetcher.requester.pending.clone();
+        async move {
+            pending.closed.raised().await;
+            pending.check_open().err().unwrap_or_else(Error::cancelled)
+        }
+    }
+
     /// The server's tools. On modern HTTP, one whose `x-mcp-header` marks are illegal is left out.
     pub async fn list_tools(&self) -> Result<Vec<ToolInfo>, Error> {
         lists::read_tools(&self.0.fetcher).await
@@ -88,11 +121,10 @@ impl Client {
 
     /// The server's resources.
     pub async fn list_resources(&self) -> Result<Vec<ResourceInfo>, Error> {
-        Ok(lists::read(&self.0.fetcher, List::Resources)
-            .await?
-            .into_iter()
-            .map(ResourceInfo)
-            .collect())
+        let items = lists::read(&self.0.fetcher, List::Resources).await?;
+        let resources: Vec<_> = items.into_iter().map(ResourceInfo).collect();
+        self.0.fetcher.subscriptions.note_likely(resources.iter().map(ResourceInfo::uri));
+        Ok(resources)
     }
 
     /// The server's resource templates.
@@ -160,7 +192,8 @@ impl Client {
         async {
             let params = params?;
             let sending = self.0.fetcher.sessions.notify(N::METHOD, &params);
-            tokio::time::timeout(self.0.config.idle_timeout, sending).await.map_err(|_| {
+            let standstill = &self.0.fetcher.requester.standstill;
+            standstill.timeout(self.0.config.idle_timeout, sending).await.ok_or_else(|| {
                 Error::local(ErrorKind::TimedOut, "the server does not read its input")
             })?
         }
@@ -221,10 +254,10 @@ async fn set_subscribed(fetcher: &Fetcher, uri: &str, method: Method) -> Result<
     if is_request {
         fetcher.request(method, &mut wire::uri_params(uri), None).await?;
     }
-    if subscriptions.set_subscribed(uri, is_wanted) && !is_request {
-        subscriptions.reopen();
-        if let Some(error) = subscriptions.why_not_granted(uri).await.filter(|_| is_wanted) {
-            subscriptions.set_subscribed(uri, false);
+    if let Some(stream) = subscriptions.set_subscribed(uri, is_wanted).filter(|_| !is_request) {
+        stream.reopen();
+        if let Some(error) = stream.why_not_granted(uri).await.filter(|_| is_wanted) {
+            stream.set_subscribed(uri, false);
             return Err(error);
         }
     }

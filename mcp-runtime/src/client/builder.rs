@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::cache::Cache;
 use super::config::ClientConfig;
 use super::feedback::{Change, Log};
+use crate::json;
 use crate::model::{Implementation, Level, Notification, Revision};
 
 /// Sets up a [`Client`](crate::Client). One of the `connect_` methods ends it.
@@ -43,6 +44,21 @@ impl ClientBuilder {
     /// may still answer with another legacy one.
     pub fn revision(mut self, revision: Revision) -> Self {
         self.config.revision = Some(revision);
+        self
+    }
+
+    /// Declares an extension, such as `"io.modelcontextprotocol/ui"`, with its settings, which are a
+    /// JSON object.
+    pub fn extension(mut self, name: impl Into<String>, settings: Value) -> Self {
+        let extensions = json::object_at(&mut self.config.capabilities, "extensions");
+        extensions.insert(name.into(), json::object(settings).into());
+        self
+    }
+
+    /// Starts a child again when it dies, after a pause that grows from 100 ms to 30 s. The calls
+    /// that it was working on fail and are never repeated; later ones wait for it.
+    pub fn restart(mut self, restarts: bool) -> Self {
+        self.config.restarts = restarts;
         self
     }
 

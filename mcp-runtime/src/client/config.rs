@@ -11,11 +11,11 @@ use super::feedback::{Change, Log};
 use crate::call::{Limits, Receivers, Work};
 use crate::json::Object;
 use crate::model::{Implementation, Level, Revision};
-use crate::wire::client::default_capabilities;
+use crate::wire::client::{default_capabilities, remove_tasks};
 
 type Callback<T> = Arc<dyn Fn(T) + Send + Sync>;
 /// Turns the params of an input request into its result.
-type Answerer = Arc<dyn Fn(Value, Revision) -> Work<Value> + Send + Sync>;
+pub(crate) type Answerer = Arc<dyn Fn(Value, Revision) -> Work<Value> + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) struct ClientConfig {
@@ -35,14 +35,20 @@ pub(crate) struct ClientConfig {
     pub probe_timeout: Duration,
     pub max_message_size: usize,
     pub max_pages: usize,
+    pub restarts: bool,
     /// `None` gives each connection a cache of its own.
     pub cache: Option<Cache>,
 }
 
 impl ClientConfig {
-    /// Stops declaring the tasks extension, which is the only one that a client declares.
     pub fn remove_tasks(&mut self) {
-        self.capabilities.remove("extensions");
+        remove_tasks(&mut self.capabilities);
+    }
+
+    /// The size from which the bound on a message's memory follows. A client reads a few large
+    /// results of its own asking, where a server has many peers, so it allows more.
+    pub fn size_for_footprint(&self) -> usize {
+        self.max_message_size.saturating_mul(4)
     }
 }
 
@@ -66,6 +72,7 @@ impl Default for ClientConfig {
             probe_timeout: Duration::from_secs(5),
             max_message_size: Limits::default().message_size,
             max_pages: 1000,
+            restarts: false,
             cache: None,
         }
     }

@@ -1,5 +1,6 @@
 //! What a client is told while it waits.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::time::Duration;
 
@@ -87,8 +88,7 @@ impl Log {
         &self.data
     }
 
-    /// The [`Operation::id`] of its call. HTTP always tells. On stdio it is known when only one
-    /// call is running, or only one of a tool that is named like the logger.
+    /// The [`Operation::id`] of its call, if that is certain.
     pub fn operation(&self) -> Option<u64> {
         self.operation
     }
@@ -132,7 +132,7 @@ impl Change {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Operation {
     pub(super) id: u64,
-    pub(super) method: &'static str,
+    pub(super) method: Cow<'static, str>,
     pub(super) name: String,
     pub(super) progress: Option<Progress>,
     pub(super) elapsed: Duration,
@@ -144,9 +144,10 @@ impl Operation {
         self.id
     }
 
-    /// `tools/call`, `prompts/get`, `resources/read`, or `tasks/get` for a resumed task.
+    /// `tools/call`, `prompts/get`, `resources/read`, `tasks/get` for a resumed task, or the method
+    /// given to [`Client::request`](crate::Client::request).
     pub fn method(&self) -> &str {
-        self.method
+        &self.method
     }
 
     /// The name of the tool or prompt, or the URI of the resource.

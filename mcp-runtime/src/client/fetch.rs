@@ -9,7 +9,7 @@ use super::cache::{Key, normalized};
 use super::input_requests;
 use super::renewal::SessionRenewer;
 use super::requester::Requester;
-use super::subscriptions::Subscriptions;
+use super::subscriptions::{Caching, Subscriptions};
 use super::tracker::RequestTracker;
 use super::transport::Credentials;
 use crate::error::Error;
@@ -55,24 +55,26 @@ impl Fetcher {
         let credentials = self.requester.transport.credentials().await?;
         self.requester.pending.check_open()?;
         let request =
-            format!("{} {} {}", server.revision(), tracker.method.name(), normalized(params));
+            format!("{} {} {}", server.revision(), tracker.method_name, normalized(params));
         let key = Key { server: server.address, context: Some(credentials.context), request };
         // Even a hit needs the subscription, since the client that fetched it may be gone.
-        let (is_resource, may_store) = match &topic {
-            Change::Resource(uri) => (true, self.subscriptions.subscribe_for_cache(uri)),
-            Change::List(_) => (false, true),
+        let caching = match &topic {
+            Change::Resource(uri) => self.subscriptions.subscribe_for_cache(uri),
+            Change::List(_) => Caching::Yes,
         };
         if let Some(result) = server.cache.get(&key) {
+            self.subscriptions.note_hit();
             return Ok(result);
         }
-        if is_resource {
-            self.subscriptions.settle().await;
+        if let Caching::After(stream) = &caching {
+            stream.settle().await;
         }
-        let storing = may_store.then(|| server.cache.begin(server.address, topic));
+        let may_store = !matches!(caching, Caching::No);
+        let storing = may_store.then(|| server.cache.begin(server.address, topic.clone()));
         let mut credentials = Some(credentials);
         let (result, took_input) = self.complete(tracker, params, &mut credentials).await?;
-        if is_resource {
-            self.subscriptions.note_read(cache_hint(&result).ttl);
+        if let (Change::Resource(uri), Caching::After(_) | Caching::No) = (&topic, caching) {
+            self.subscriptions.note_read(uri, cache_hint(&result).ttl);
         }
         if let (Some(storing), Some(credentials), false) = (storing, credentials, took_input) {
             storing.store(Key { context: Some(credentials.context), ..key }, &result);

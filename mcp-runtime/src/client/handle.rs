@@ -68,7 +68,7 @@ impl Client {
         start_reading(fetcher.requester.events.clone());
         handshake::open(&fetcher.requester).await?;
         tokio::spawn(listen::run(fetcher.clone()));
-        fetcher.subscriptions.settle().await;
+        fetcher.subscriptions.first_stream().settle().await;
         Ok(client)
     }
 }
@@ -95,13 +95,15 @@ impl Parts {
             server_requests,
             notifications: notifications.clone(),
             subscriptions: subscriptions.clone(),
-            max_message_size: config.max_message_size,
+            runtime: runtime.clone(),
+            size_for_footprint: config.size_for_footprint(),
             has_response_streams: transport.capabilities().has_response_streams,
             has_warned: AtomicBool::new(false),
         });
         let requester = Arc::new(Requester {
             config: config.clone(),
             server: server.clone(),
+            standstill: transport.standstill(),
             transport,
             events: inbox,
             pending,

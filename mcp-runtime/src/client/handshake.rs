@@ -1,5 +1,7 @@
 //! Opening a connection: finding the server's revision, and a legacy server's handshake.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::requester::Requester;
@@ -11,7 +13,7 @@ use crate::wire::client::{ServerDescription, initialize_params, level_params};
 use crate::wire::{Method, notifications};
 
 /// Settles the revision, and learns what the server says of itself.
-pub(super) async fn open(requester: &Requester) -> Result<(), Error> {
+pub(super) async fn open(requester: &Arc<Requester>) -> Result<(), Error> {
     match requester.config.revision {
         Some(revision) if revision.has_sessions() => initialize(requester, revision).await,
         Some(_) if discover(requester).await? => Ok(()),
@@ -23,15 +25,18 @@ pub(super) async fn open(requester: &Requester) -> Result<(), Error> {
     }
 }
 
-async fn find_revision(requester: &Requester) -> Result<(), Error> {
+async fn find_revision(requester: &Arc<Requester>) -> Result<(), Error> {
     // Where every request gets some answer, silence is no sign of a legacy server.
     let is_modern = if requester.transport.capabilities().always_answers {
         Some(discover(requester).await?)
     } else {
-        match tokio::time::timeout(requester.config.probe_timeout, discover(requester)).await {
-            Ok(Err(error)) if error.kind() == ErrorKind::TimedOut => None,
-            Ok(outcome) => Some(outcome?),
-            Err(_) => None,
+        match requester
+            .standstill
+            .timeout(requester.config.probe_timeout, discover(requester))
+            .await
+        {
+            Some(Err(error)) if error.kind() == ErrorKind::TimedOut => None,
+            outcome => outcome.transpose()?,
         }
     };
     if is_modern == Some(true) {
@@ -47,7 +52,7 @@ async fn find_revision(requester: &Requester) -> Result<(), Error> {
 }
 
 /// Probes with `server/discover`. Returns whether the server is a modern one.
-async fn discover(requester: &Requester) -> Result<bool, Error> {
+pub(super) async fn discover(requester: &Arc<Requester>) -> Result<bool, Error> {
     requester.server.description.write().revision = Revision::NEWEST;
     let mut outcome = opening_request(requester, Method::Discover, Object::new()).await;
     if matches!(&outcome, Err(TransportError::Failed(error)) if ServerDescription::invites_retry(error))
@@ -56,6 +61,11 @@ async fn discover(requester: &Requester) -> Result<bool, Error> {
     }
     let description = match outcome {
         Err(TransportError::Rejected(_) | TransportError::SessionEnded) => None,
+        Err(TransportError::Failed(error))
+            if error.kind() == ErrorKind::Protocol && error.code().is_none() =>
+        {
+            None
+        }
         // A failure that is no answer of the server's says nothing about its era.
         Err(TransportError::Failed(error) | TransportError::Unauthorized(error))
             if error.code().is_none() =>
@@ -70,7 +80,10 @@ async fn discover(requester: &Requester) -> Result<bool, Error> {
 }
 
 /// Opens a legacy session.
-pub(super) async fn initialize(requester: &Requester, revision: Revision) -> Result<(), Error> {
+pub(super) async fn initialize(
+    requester: &Arc<Requester>,
+    revision: Revision,
+) -> Result<(), Error> {
     let config = &requester.config;
     requester.server.description.write().revision = revision;
     let params = initialize_params(revision, &config.info, &config.capabilities);
@@ -91,7 +104,7 @@ pub(super) async fn initialize(requester: &Requester, revision: Revision) -> Res
 
 /// A request that is part of opening a session, and so does not wait for one to be open.
 pub(super) async fn opening_request(
-    requester: &Requester,
+    requester: &Arc<Requester>,
     method: Method,
     mut params: Object,
 ) -> Result<Value, TransportError> {

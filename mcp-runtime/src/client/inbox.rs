@@ -4,19 +4,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use serde_json::Value;
+use tokio::runtime::Handle;
 
 use super::feedback::Progress;
 use super::known_server::KnownServer;
 use super::notifications::NotificationRouter;
-use super::pending::PendingRequests;
+use super::pending::{Candidates, GRACE, PendingRequests};
 use super::server_requests::ServerRequests;
 use super::subscriptions::Subscriptions;
-use super::tracker::RequestTracker;
 use super::transport::{EventSink, TransportEvent};
 use crate::call::{Direction, DropReason};
-use crate::error::Error;
+use crate::error::{Error, code};
 use crate::jsonrpc::{self, Message};
-use crate::wire::client::{InputRequest, ServerNotification};
+use crate::wire::client::{
+    InputRequest, ServerNotification, embedded_messages, may_be_response, take_log_token,
+};
 use crate::wire::notifications::PROGRESS;
 use crate::{footprint, json};
 
@@ -26,7 +28,8 @@ pub(super) struct Inbox {
     pub server_requests: Arc<ServerRequests>,
     pub notifications: Arc<NotificationRouter>,
     pub subscriptions: Arc<Subscriptions>,
-    pub max_message_size: usize,
+    pub runtime: Handle,
+    pub size_for_footprint: usize,
     pub has_response_streams: bool,
     /// Only the first output that is no message gets a warning.
     pub has_warned: AtomicBool,
@@ -39,6 +42,10 @@ impl EventSink for Inbox {
             TransportEvent::Unreadable { start, error } => self.unreadable(start, &error),
             TransportEvent::RequestFailed { id, error } => self.pending.resolve(id, Err(error)),
             TransportEvent::Stderr(line) => self.notifications.stderr(line),
+            TransportEvent::Interrupted(error) => {
+                self.server_requests.cancel_all();
+                self.pending.fail_all(&error);
+            }
             TransportEvent::Closed(error) => self.pending.close(error),
         }
     }
@@ -47,7 +54,7 @@ impl EventSink for Inbox {
 impl Inbox {
     fn receive(&self, bytes: &[u8], stream_of: Option<u64>) {
         let bytes = &*json::mend_surrogates(bytes);
-        if let Err(error) = footprint::check(bytes, self.max_message_size) {
+        if let Err(error) = footprint::check(bytes, self.size_for_footprint) {
             return self.unreadable(bytes, &error);
         }
         let Some(batch) = jsonrpc::split_batch(bytes) else {
@@ -62,10 +69,14 @@ impl Inbox {
         let drops = &self.notifications.drops;
         match Message::parse(bytes) {
             Message::Response { id, outcome } => {
-                if let Some(id) = id.and_then(|id| id.as_u64()).or(stream_of) {
-                    self.pending.resolve(id, outcome);
-                } else if let Err(error) = outcome {
-                    tracing::warn!("the server refused a message: {error:?}");
+                let own =
+                    id.and_then(|id| id.as_u64()).filter(|id| self.pending.may_have_sent(*id));
+                match own.or(stream_of) {
+                    Some(id) => {
+                        self.server.has_unconfirmed_notification.store(false, Relaxed);
+                        self.pending.resolve(id, outcome);
+                    }
+                    None => self.stray_response(outcome),
                 }
             }
             Message::Request(jsonrpc::Request { id, method, params }) => {
@@ -73,7 +84,11 @@ impl Inbox {
                     method: method.to_string(),
                     params: params.into_object().into(),
                 };
-                let waiting = self.candidates(stream_of);
+                // A server may ask on its standing stream, or on that of a task's result.
+                let waiting = match stream_of.and_then(|id| self.pending.tracker(id)) {
+                    Some(call) if call.subject.is_some() => Candidates::only(Some(call)),
+                    _ => self.pending.candidates(None),
+                };
                 if let Err(reason) = self.server_requests.receive(id, request, waiting) {
                     drops.inbound(&method, reason);
                 }
@@ -92,16 +107,59 @@ impl Inbox {
                     &error.to_string(),
                 );
             }
-            Message::Malformed { error, .. } => self.unreadable(bytes, &error),
+            Message::Malformed { error, .. } => {
+                let (messages, broken) = embedded_messages(bytes);
+                for message in &messages {
+                    self.receive_one(message, stream_of);
+                }
+                if messages.is_empty() || broken.is_some() {
+                    self.unreadable(broken.unwrap_or(bytes), &error);
+                } else {
+                    self.warn_of_output(bytes, &error);
+                }
+            }
+        }
+    }
+
+    /// A response that names no request of ours.
+    fn stray_response(&self, outcome: Result<Value, Error>) {
+        let mut error = outcome.err().unwrap_or_else(|| Error::protocol("a result came"));
+        tracing::warn!("the server answered without a request's id: {error:?}");
+        // Many servers wrongly answer a notification that they do not know.
+        let is_about_notification = error.code() == Some(code::METHOD_NOT_FOUND)
+            && self.server.has_unconfirmed_notification.swap(false, Relaxed);
+        if !is_about_notification {
+            error.edit(|message, _| {
+                *message = format!("the server answered without the request's id: {message}")
+            });
+            self.suspect_all(&error);
+        }
+    }
+
+    /// Where each request has a stream, the end of that tells whether its response was lost.
+    fn suspect_all(&self, error: &Error) {
+        if !self.has_response_streams && self.pending.suspect_all(error) {
+            let pending = self.pending.clone();
+            self.runtime.spawn(async move {
+                tokio::time::sleep(GRACE).await;
+                pending.fail_suspects();
+            });
         }
     }
 
     /// Fails the request that an unreadable message answers, or skips the message if none is named.
     fn unreadable(&self, start: &[u8], error: &Error) {
+        let failure = || Error::protocol(format!("the server's response is unreadable: {error}"));
         if let Some(id) = jsonrpc::answered_id(start) {
-            let error = Error::protocol(format!("the server's response is unreadable: {error}"));
-            return self.pending.resolve(id, Err(error));
+            return self.pending.resolve(id, Err(failure()));
         }
+        if may_be_response(start) {
+            self.suspect_all(&failure());
+        }
+        self.warn_of_output(start, error);
+    }
+
+    fn warn_of_output(&self, start: &[u8], error: &Error) {
         let text = String::from_utf8_lossy(&start[..start.len().min(512)]);
         let text = json::excerpt(&text);
         if self.has_warned.swap(true, Relaxed) {
@@ -112,25 +170,29 @@ impl Inbox {
     }
 
     /// The requests that a message without an id or token may be about.
-    fn candidates(&self, stream_of: Option<u64>) -> Vec<Arc<RequestTracker>> {
+    fn candidates(&self, stream_of: Option<u64>, name: Option<&str>) -> Candidates {
         if self.has_response_streams {
-            stream_of.and_then(|id| self.pending.tracker(id)).into_iter().collect()
+            Candidates::only(stream_of.and_then(|id| self.pending.tracker(id)))
         } else {
-            self.pending.invocations()
+            self.pending.candidates(name)
         }
     }
 
     fn notification(
         &self,
         method: &str,
-        params: Value,
+        mut params: Value,
         size: usize,
         stream_of: Option<u64>,
     ) -> Result<(), DropReason> {
         match ServerNotification::read(method, &params).ok_or(DropReason::BadParams)? {
             ServerNotification::Progress { token } => self.progress(token, &params, size)?,
             ServerNotification::Log => {
-                self.notifications.log(&params, size, self.candidates(stream_of))?;
+                let candidates = match take_log_token(&mut params) {
+                    Some(id) => Candidates::only(self.pending.tracker(id)),
+                    None => self.candidates(stream_of, params["logger"].as_str()),
+                };
+                self.notifications.log(&params, size, &candidates)?;
             }
             ServerNotification::Acknowledged { subscription, granted } => {
                 let tracker = subscription.or(stream_of).and_then(|id| self.pending.tracker(id));
@@ -148,7 +210,12 @@ impl Inbox {
             }
             ServerNotification::Changed(change) => self.subscriptions.changed(change),
             ServerNotification::Other => {
-                self.notifications.custom(method, params, size, &self.candidates(stream_of))?;
+                self.notifications.custom(
+                    method,
+                    params,
+                    size,
+                    &self.candidates(stream_of, None).running,
+                )?;
             }
         }
         Ok(())

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::config::ClientConfig;
+use super::config::{Answerer, ClientConfig};
 use super::tracker::{IdlePause, RequestTracker};
 use crate::error::{Error, ErrorKind, describe};
 use crate::json::{self, Object};
@@ -20,23 +20,36 @@ pub(super) async fn answer_all(
 ) -> Result<Object, Error> {
     let (_pause, mut responses) = (IdlePause::new(tracker.clone()), Object::new());
     for (key, request) in requests {
-        responses.insert(key, answer(config, revision, request).await?);
+        if tracker.state.lock().is_dropped {
+            return Err(Error::cancelled());
+        }
+        let answerer = answerer(config, Some(tracker), &request.method).ok_or_else(|| {
+            let method = json::excerpt(&request.method);
+            let message =
+                format!("the server asks for {method:?}, which this client has no callback for");
+            Error::local(ErrorKind::Unsupported, message)
+        })?;
+        responses.insert(key, answer(answerer, revision, request).await?);
     }
     Ok(responses)
 }
 
-pub(super) async fn answer(
+/// The callback of the call that is asked, or else the client's.
+pub(super) fn answerer(
     config: &ClientConfig,
+    call: Option<&RequestTracker>,
+    method: &str,
+) -> Option<Answerer> {
+    let own =
+        call.and_then(|call| call.listeners.answerers.iter().rfind(|(name, _)| *name == method));
+    own.map(|(_, answerer)| answerer).or_else(|| config.answerers.get(method)).cloned()
+}
+
+pub(super) async fn answer(
+    answerer: Answerer,
     revision: Revision,
     InputRequest { method, params }: InputRequest,
 ) -> Result<Value, Error> {
-    let answerer = config.answerers.get(method.as_str()).cloned().ok_or_else(|| {
-        let message = format!(
-            "the server asks for {:?}, which this client has no callback for",
-            json::excerpt(&method)
-        );
-        Error::local(ErrorKind::Unsupported, message)
-    })?;
     // In a task of its own, a panic fails only this input request.
     let mut task = tokio::task::JoinSet::new();
     task.spawn(async move { answerer(params, revision).await });

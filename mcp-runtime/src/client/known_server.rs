@@ -1,13 +1,13 @@
 //! What a client has learnt about its server.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use super::cache::Cache;
 use super::config::ClientConfig;
 use super::transport::Digest;
-use crate::model::Revision;
+use crate::model::{Kind, Revision};
 use crate::schema::HeaderParam;
 use crate::sync::{Mutex, RwLock};
 use crate::wire::Change;
@@ -17,6 +17,10 @@ pub(super) struct KnownServer {
     pub description: RwLock<ServerDescription>,
     /// The arguments that each listed tool wants in headers.
     pub header_params: Mutex<HashMap<String, Arc<[HeaderParam]>>>,
+    /// Those that must be called as tasks of 2025-11-25. `None` until the tools have been listed.
+    pub task_tools: Mutex<Option<HashSet<String>>>,
+    /// No response has come since a notification was sent, so the server may yet object to that.
+    pub has_unconfirmed_notification: AtomicBool,
     pub cache: Cache,
     /// Tells this server's entries from those of others in a shared cache.
     pub address: Digest,
@@ -28,6 +32,8 @@ impl KnownServer {
         Self {
             description: RwLock::new(ServerDescription::assuming(revision)),
             header_params: Mutex::default(),
+            task_tools: Mutex::default(),
+            has_unconfirmed_notification: AtomicBool::new(false),
             cache: config.cache.clone().unwrap_or_default(),
             address: address.unwrap_or_else(unique_address),
         }
@@ -39,6 +45,9 @@ impl KnownServer {
 
     /// Forgets the cached results that a change names, or with `None` all of this server's.
     pub fn invalidate(&self, change: Option<&Change>) {
+        if change.is_none_or(|change| *change == Change::List(Kind::Tool)) {
+            *self.task_tools.lock() = None;
+        }
         self.cache.invalidate(self.address, change);
     }
 }

@@ -1,25 +1,30 @@
-//! Keeps open the stream on which the server tells of changes, and opens it again when it is cut.
+//! Keeps open the streams on which the server tells of changes, and opens each again when it is cut.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
+use super::backoff::Backoff;
 use super::fetch::Fetcher;
+use super::listen_stream::ListenStream;
 use super::renewal::SessionRenewer;
 use super::tracker::RequestTracker;
 use super::transport::TransportError;
 use crate::error::Error;
+use crate::json::Object;
 use crate::wire::{Change, Method, notifications};
 
 /// Runs until the connection ends.
 pub(super) async fn run(fetcher: Fetcher) {
     let listening = async {
         if fetcher.requester.server.revision().has_sessions() {
-            keep_standing_stream(&fetcher).await;
-        } else {
-            keep_listen_stream(&fetcher).await;
+            return keep_standing_stream(&fetcher).await;
+        }
+        let mut streams = JoinSet::new();
+        loop {
+            let stream = fetcher.subscriptions.stream(streams.len()).await;
+            streams.spawn(keep_listen_stream(fetcher.clone(), stream));
         }
     };
     tokio::select! {
@@ -30,45 +35,49 @@ pub(super) async fn run(fetcher: Fetcher) {
 }
 
 /// A modern server tells changes in answer to `subscriptions/listen`, which names all that is wanted.
-async fn keep_listen_stream(Fetcher { requester, sessions, subscriptions }: &Fetcher) {
+async fn keep_listen_stream(
+    Fetcher { requester, sessions, subscriptions }: Fetcher,
+    stream: Arc<ListenStream>,
+) {
     let mut backoff = Backoff::new();
-    // The last stream stays open until the next is acknowledged, so that there is no gap.
+    // The last request stays open until the next is acknowledged, so that there is no gap.
     let mut _previous = None;
     loop {
-        let (version, changes) = subscriptions.wanted();
+        let (version, resources) = stream.wanted();
+        let changes = [subscriptions.lists_of(&stream), resources].concat();
         if changes.is_empty() {
             _previous = None;
-            subscriptions.note_up(version);
-            subscriptions.outdated(version).await;
+            stream.note_up(version);
+            stream.outdated(version).await;
             continue;
         }
         let (tracker, opened) = (requester.track(Method::Listen), Instant::now());
-        let mut stream = JoinSet::new();
-        stream.spawn(listen(sessions.clone(), tracker.clone(), changes));
+        let mut request = JoinSet::new();
+        request.spawn(listen(sessions.clone(), tracker.clone(), changes));
         tokio::select! {
             biased;
             () = tracker.acknowledged.raised() => {
                 _previous = None;
-                subscriptions.note_granted(std::mem::take(&mut tracker.state.lock().granted));
-                if subscriptions.note_up(version) {
-                    subscriptions.assume_all_changed();
+                stream.note_granted(std::mem::take(&mut tracker.state.lock().granted));
+                if stream.note_up(version) {
+                    subscriptions.assume_all_changed(&stream);
                 }
                 tokio::select! {
                     biased;
-                    () = subscriptions.outdated(version) => {
-                        _previous = Some(stream);
+                    () = stream.outdated(version) => {
+                        _previous = Some(request);
                         continue;
                     }
-                    _ = stream.join_next() => requester.server.invalidate(None),
+                    _ = request.join_next() => requester.server.invalidate(None),
                 }
             }
-            ending = stream.join_next() => {
+            ending = request.join_next() => {
                 if let Some(Ok(Some(error))) = ending {
-                    subscriptions.note_refused(version, error);
+                    stream.note_refused(version, error);
                 }
             }
         }
-        subscriptions.note_down(version);
+        stream.note_down(version);
         backoff.wait(opened).await;
     }
 }
@@ -86,10 +95,11 @@ async fn listen(
 }
 
 /// A legacy server tells changes unasked, which over HTTP takes a GET that stays open.
-async fn keep_standing_stream(Fetcher { requester, sessions, subscriptions }: &Fetcher) {
+async fn keep_standing_stream(fetcher: &Fetcher) {
     // Legacy subscriptions are requests of their own, so what the stream is for never changes.
     const VERSION: u64 = 0;
-    let mut backoff = Backoff::new();
+    let Fetcher { requester, sessions, subscriptions } = fetcher;
+    let (stream, mut backoff) = (subscriptions.first_stream(), Backoff::new());
     loop {
         let (opened, mut session) = (Instant::now(), None);
         let opening = async {
@@ -99,39 +109,32 @@ async fn keep_standing_stream(Fetcher { requester, sessions, subscriptions }: &F
         };
         match opening.await {
             Ok(Some(reading)) => {
-                if subscriptions.note_up(VERSION) {
-                    subscriptions.assume_all_changed();
+                if stream.note_up(VERSION) {
+                    subscriptions.assume_all_changed(&stream);
                 }
                 reading.await;
                 requester.server.invalidate(None);
             }
-            Ok(None) => return subscriptions.note_down(VERSION),
-            Err(TransportError::SessionEnded) => drop(sessions.open_session(session).await),
+            Ok(None) => return stream.note_down(VERSION),
+            Err(TransportError::SessionEnded) => {
+                stream.note_down(VERSION);
+                if is_alive(fetcher, session).await {
+                    return;
+                }
+            }
             Err(error) => {
                 tracing::debug!("the standing stream did not open: {}", Error::from(error))
             }
         }
-        subscriptions.note_down(VERSION);
+        stream.note_down(VERSION);
         backoff.wait(opened).await;
     }
 }
 
-/// Waits ever longer between attempts, until one has lasted.
-struct Backoff(Duration);
-
-impl Backoff {
-    const FIRST: Duration = Duration::from_millis(100);
-    const LONGEST: Duration = Duration::from_secs(30);
-
-    fn new() -> Self {
-        Self(Self::FIRST)
-    }
-
-    async fn wait(&mut self, last_attempt: Instant) {
-        if last_attempt.elapsed() > self.0.max(Duration::from_secs(5)) {
-            self.0 = Self::FIRST;
-        }
-        sleep(self.0).await;
-        self.0 = (self.0 * 2).min(Self::LONGEST);
-    }
+/// A 404 for the stream may mean that the session has ended, or only that the server has no route
+/// for a GET. A ping tells which, and renews a session that has ended.
+async fn is_alive(fetcher: &Fetcher, session: Option<u64>) -> bool {
+    let outcome = fetcher.request(Method::Ping, &mut Object::new(), None).await;
+    let is_answered = outcome.err().is_none_or(|error| error.code().is_some());
+    is_answered && fetcher.sessions.open_session(None).await.ok() == session
 }

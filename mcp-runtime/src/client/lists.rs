@@ -7,7 +7,7 @@ use super::fetch::Fetcher;
 use crate::error::{Error, ErrorKind};
 use crate::json::{self, Object};
 use crate::model::ToolInfo;
-use crate::wire::client::{ListPage, cursor_params};
+use crate::wire::client::{ListPage, cursor_params, legacy_task};
 use crate::wire::{Change, List, Method};
 use crate::{footprint, schema};
 
@@ -20,6 +20,9 @@ pub(super) async fn read(fetcher: &Fetcher, list: List) -> Result<Vec<Object>, E
 /// Also notes which arguments each tool wants in headers, and leaves out one whose marks are illegal.
 pub(super) async fn read_tools(fetcher: &Fetcher) -> Result<Vec<ToolInfo>, Error> {
     let mut tools: Vec<_> = read(fetcher, List::Tools).await?.into_iter().map(ToolInfo).collect();
+    let task_tools = tools.iter().filter(|tool| legacy_task::is_required_by(tool));
+    let task_tools = task_tools.map(|tool| tool.name().to_owned()).collect();
+    *fetcher.requester.server.task_tools.lock() = Some(task_tools);
     if fetcher.requester.sends_header_params() {
         let mut header_params = HashMap::new();
         tools.retain(|tool| match schema::header_params(tool.input_schema()) {
@@ -42,6 +45,8 @@ pub(super) async fn read_tools(fetcher: &Fetcher) -> Result<Vec<ToolInfo>, Error
 struct Pages {
     items: Vec<Object>,
     cursors: HashSet<String>,
+    /// The latest cursor is empty. The protocol counts that as one, and many servers mean the end.
+    may_have_ended: bool,
     bytes: usize,
     memory: usize,
 }
@@ -50,34 +55,45 @@ async fn read_pages(fetcher: &Fetcher, list: List) -> Result<Vec<Object>, Error>
     let (config, topic) = (&fetcher.requester.config, Change::List(list.kind()));
     let (mut pages, mut params, mut may_restart) = (Pages::default(), Object::new(), true);
     loop {
-        let result =
-            match fetcher.request(Method::List(list), &mut params, Some(topic.clone())).await {
-                // A cursor from a cached page may be one that the server no longer knows.
-                Err(error)
-                    if error.kind() == ErrorKind::InvalidParams
-                        && !pages.cursors.is_empty()
-                        && may_restart =>
-                {
-                    fetcher.requester.server.invalidate(Some(&topic));
-                    (pages, params, may_restart) = (Pages::default(), Object::new(), false);
-                    continue;
-                }
-                outcome => outcome?,
-            };
+        let result = match fetcher
+            .request(Method::List(list), &mut params, Some(topic.clone()))
+            .await
+        {
+            Err(error) if pages.may_have_ended && error.code().is_some() => return Ok(pages.items),
+            // A cursor from a cached page may be one that the server no longer knows.
+            Err(error)
+                if error.kind() == ErrorKind::InvalidParams
+                    && !pages.cursors.is_empty()
+                    && may_restart =>
+            {
+                fetcher.requester.server.invalidate(Some(&topic));
+                (pages, params, may_restart) = (Pages::default(), Object::new(), false);
+                continue;
+            }
+            outcome => outcome?,
+        };
         let text = result.to_string();
         pages.bytes += text.len();
         pages.memory += footprint::of(text.as_bytes());
-        let page = ListPage::read(result, list)?;
+        let mut page = ListPage::read(result, list)?;
+        if pages.may_have_ended {
+            let count = page.items.len();
+            let seen: HashSet<_> =
+                pages.items.iter().map(|item| ListPage::identifier(item, list)).collect();
+            page.items.retain(|item| !seen.contains(&ListPage::identifier(item, list)));
+            let has_come_round = page.items.len() < count;
+            page.next_cursor.take_if(|cursor| has_come_round || pages.cursors.contains(cursor));
+        }
         pages.items.extend(page.items);
         let Some(cursor) = page.next_cursor else { return Ok(pages.items) };
-        params = cursor_params(&cursor);
+        (params, pages.may_have_ended) = (cursor_params(&cursor), cursor.is_empty());
         let problem = if !pages.cursors.insert(cursor) {
             "repeats a cursor".to_owned()
         } else if pages.cursors.len() >= config.max_pages {
             format!("has more than {} pages, the `max_pages`", config.max_pages)
         } else if pages.bytes > config.max_message_size {
             "is over the `max_message_size`".to_owned()
-        } else if pages.memory > footprint::allowance(config.max_message_size) {
+        } else if pages.memory > footprint::allowance(config.size_for_footprint()) {
             "holds too many values for the `max_message_size`".to_owned()
         } else {
             continue;

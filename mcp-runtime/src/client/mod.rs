@@ -1,12 +1,14 @@
 //! A client: it finds the server's revision, bounds time, cancels, follows changes and caches.
 
 // Each group of modules imports only from itself and the groups above it.
+pub(crate) mod backoff;
 mod cache;
 mod callbacks;
 mod config;
 mod feedback;
 mod known_server;
 mod pending;
+pub(crate) mod standstill;
 mod tracker;
 #[allow(dead_code, reason = "only HTTP uses it all")]
 pub(crate) mod transport;
@@ -14,6 +16,7 @@ pub(crate) mod transport;
 // What comes from the server.
 mod inbox;
 mod input_requests;
+mod listen_stream;
 mod notifications;
 mod sender;
 mod server_requests;
@@ -34,7 +37,9 @@ mod answers;
 mod api;
 mod builder;
 mod handle;
+mod invocation;
 mod job_following;
+mod legacy_tasks;
 mod request;
 #[cfg(feature = "tasks")]
 mod task_polling;

@@ -9,6 +9,7 @@ use tokio::runtime::Handle;
 use super::callbacks::CallbackQueue;
 use super::config::ClientConfig;
 use super::feedback::{Change, Log};
+use super::pending::Candidates;
 use super::tracker::RequestTracker;
 use crate::call::{DropLog, DropReason};
 use crate::wire::{self, notifications};
@@ -25,37 +26,32 @@ impl NotificationRouter {
         Self { config, shared: CallbackQueue::new(runtime), drops: Arc::default() }
     }
 
-    /// `candidates` are the requests that the log may be about.
     pub fn log(
         &self,
         params: &Value,
         size: usize,
-        mut candidates: Vec<Arc<RequestTracker>>,
+        candidates: &Candidates,
     ) -> Result<(), DropReason> {
         let mut log = Log::read(params).ok_or(DropReason::BadParams)?;
-        let is_named = |tracker: &Arc<RequestTracker>| tracker.subject.as_deref() == log.logger();
-        if candidates.iter().any(is_named) {
-            candidates.retain(is_named);
+        let owner = candidates.certain().filter(|owner| !owner.state.lock().is_dropped);
+        log.operation = owner.map(|owner| owner.id);
+        let is_tapped = owner.is_some_and(|owner| owner.tap(notifications::LOG, params));
+        let shared = self.config.on_log.clone().map(|on_log| {
+            let log = log.clone();
+            self.run_shared(&candidates.running, size, move || on_log(log))
+        });
+        let own = owner.filter(|owner| owner.listeners.on_log.is_some()).map(|owner| {
+            let tracker = owner.clone();
+            owner.callbacks.run(size, move || {
+                if let Some(callback) = &tracker.listeners.on_log {
+                    callback.lock()(log);
+                }
+            })
+        });
+        if shared.is_none() && own.is_none() && !is_tapped {
+            return Err(DropReason::Unhandled);
         }
-        let is_tapped = tap(&candidates, notifications::LOG, params);
-        let on_log = self.config.on_log.clone();
-        let [tracker] = candidates.as_slice() else {
-            let on_log = on_log.ok_or(DropReason::Unhandled)?;
-            return self.run_shared(&candidates, size, move || on_log(log));
-        };
-        if on_log.is_none() && tracker.listeners.on_log.is_none() {
-            return if is_tapped { Ok(()) } else { Err(DropReason::Unhandled) };
-        }
-        log.operation = Some(tracker.id);
-        let owner = tracker.clone();
-        tracker.callbacks.run(size, move || {
-            if let Some(callback) = on_log {
-                callback(log.clone());
-            }
-            if let Some(callback) = &owner.listeners.on_log {
-                callback.lock()(log);
-            }
-        })
+        shared.into_iter().chain(own).collect()
     }
 
     /// A notification that the client itself has no use for.

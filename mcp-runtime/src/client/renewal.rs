@@ -1,5 +1,5 @@
-//! Opens a new legacy session when the server has ended the old one, and sends again what it did
-//! not look at.
+//! Greets the server anew when it has ended the legacy session or has been restarted, and sends
+//! again what it did not look at.
 
 use std::sync::Arc;
 
@@ -74,15 +74,19 @@ impl SessionRenewer {
 
     async fn renew(&self) -> Result<(), Error> {
         let requester = &self.requester;
+        if !requester.server.revision().has_sessions() {
+            return handshake::discover(requester).await.map(drop);
+        }
         handshake::initialize(requester, requester.server.revision()).await?;
-        for uri in self.subscriptions.subscribed() {
+        let stream = self.subscriptions.first_stream();
+        for uri in stream.subscribed() {
             let subscribing =
                 handshake::opening_request(requester, Method::Subscribe, uri_params(&uri));
             if let Err(error) = subscribing.await {
                 tracing::warn!("the subscription to {uri:?} is lost: {}", Error::from(error));
             }
         }
-        self.subscriptions.assume_all_changed();
+        self.subscriptions.assume_all_changed(&stream);
         Ok(())
     }
 }

@@ -1,23 +1,21 @@
 //! A call that is being put together.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 
 use super::feedback::{Log, Progress};
 use super::handle::{Client, Parts};
-use super::tracker::{Listeners, RequestTracker, Tap};
-use super::transport::BorrowedFuture;
-use super::{job_following, lists};
-use crate::error::{Error, ErrorKind, code};
+use super::invocation::{Procedure, invoke_and_follow};
+use super::tracker::{Listeners, Tap};
+use crate::error::{Error, ErrorKind};
 use crate::json::{self, Object};
 use crate::model::{Kind, ToolOutput};
 use crate::sync::Mutex;
-use crate::wire::client::set_input;
-use crate::wire::{Change, Method};
+use crate::wire::Method;
 
 /// A call of a tool, prompt or resource. It starts when it is awaited, and dropping its future
 /// cancels it.
@@ -29,20 +27,14 @@ pub struct Request<T> {
     pub(super) read: fn(Value) -> Result<T, Error>,
 }
 
-/// Takes a request from its params to its result. It may send any number of requests under the one
-/// tracker, and the program sees a single operation with one set of callbacks and time limits.
-pub(super) type Procedure =
-    for<'a> fn(&'a Client, &'a Arc<RequestTracker>, Object) -> Resolving<'a>;
-pub(super) type Resolving<'a> = BorrowedFuture<'a, Result<Value, Error>>;
-
 /// The part of a [`Request`] that does not depend on the type of its result.
 pub(super) struct Draft {
     client: Client,
-    method: Method,
+    method: Cow<'static, str>,
     pub procedure: Procedure,
     subject: String,
     params: Result<Object, Error>,
-    listeners: Listeners,
+    pub listeners: Listeners,
     idle_timeout: Duration,
     timeout: Duration,
 }
@@ -124,12 +116,18 @@ impl Draft {
         };
         let params = params
             .map_err(|why| Error::local(ErrorKind::InvalidParams, format!("bad arguments: {why}")));
-        Self::of(client, Method::Invoke(kind), subject, params, invoke_and_follow::<true>)
+        Self::of(
+            client,
+            Method::Invoke(kind).name().into(),
+            subject,
+            params,
+            invoke_and_follow::<true>,
+        )
     }
 
     pub fn of(
         client: &Client,
-        method: Method,
+        method: Cow<'static, str>,
         subject: String,
         params: Result<Object, Error>,
         procedure: Procedure,
@@ -152,7 +150,7 @@ impl Draft {
         let tracker = requester.track_operation(self.method, Some(self.subject), self.listeners);
         parts.operations.lock().insert(tracker.id, tracker.clone());
         let _listed = Listed(parts, tracker.id);
-        let started = tokio::time::Instant::now();
+        let started = requester.standstill.stopwatch();
         let work = (self.procedure)(&self.client, &tracker, params);
         let outcome = tracker.within(self.idle_timeout, self.timeout, work).await;
         // A callback that hangs must not hold the request beyond its overall `timeout`.
@@ -160,52 +158,6 @@ impl Draft {
         let _ = tokio::time::timeout(time_left, parts.notifications.settle(&tracker)).await;
         outcome
     }
-}
-
-/// Invokes, and if the server's answer only says that the work goes on, follows that to its end.
-fn invoke_and_follow<'a, const FOLLOWS_JOBS: bool>(
-    client: &'a Client,
-    tracker: &'a Arc<RequestTracker>,
-    params: Object,
-) -> Resolving<'a> {
-    Box::pin(async move {
-        let meta = params.get("_meta").cloned();
-        let mut result = invoke(client, tracker, params).await?;
-        if FOLLOWS_JOBS {
-            result = job_following::follow_if_job(client, tracker, result, meta).await?;
-        }
-        #[cfg(feature = "tasks")]
-        let result = super::task_polling::follow_if_task(client, tracker, result).await?;
-        Ok(result)
-    })
-}
-
-/// Calls a tool, gets a prompt or reads a resource, as far as the server's first complete answer.
-pub(super) fn invoke<'a>(
-    client: &'a Client,
-    tracker: &'a Arc<RequestTracker>,
-    mut params: Object,
-) -> Resolving<'a> {
-    Box::pin(async move {
-        let fetcher = &client.0.fetcher;
-        let uri =
-            tracker.subject.as_ref().filter(|_| tracker.method == Method::Invoke(Kind::Resource));
-        match fetcher.fetch(tracker, &mut params, uri.cloned().map(Change::Resource)).await {
-            // The server has not run the call, and its list says which headers it wants.
-            // Elsewhere than on modern HTTP, that code may mean anything.
-            Err(error)
-                if error.code() == Some(code::HEADER_MISMATCH)
-                    && tracker.method == Method::Invoke(Kind::Tool)
-                    && fetcher.requester.sends_header_params() =>
-            {
-                client.0.server.invalidate(Some(&Change::List(Kind::Tool)));
-                lists::read_tools(fetcher).await?;
-                set_input(&mut params, None, None);
-                fetcher.fetch(tracker, &mut params, None).await
-            }
-            outcome => outcome,
-        }
-    })
 }
 
 impl<T: 'static> IntoFuture for Request<T> {

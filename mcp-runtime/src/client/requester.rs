@@ -1,5 +1,6 @@
 //! One round trip: a request, and its response or its cancellation.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -8,8 +9,9 @@ use tokio::runtime::Handle;
 
 use super::config::ClientConfig;
 use super::known_server::KnownServer;
-use super::pending::PendingRequests;
-use super::sender::Sender;
+use super::pending::{PendingRequests, Response};
+use super::sender::{PARTING_TIME, Sender};
+use super::standstill::Standstill;
 use super::tracker::{Listeners, RequestTracker};
 use super::transport::{
     Credentials, EventSink, Outgoing, OutgoingRequest, Transport, TransportError,
@@ -17,6 +19,8 @@ use super::transport::{
 use crate::error::Error;
 use crate::json::Object;
 use crate::jsonrpc;
+use crate::wire::client::legacy_task::cancellation_of;
+use crate::wire::job::WAIT;
 use crate::wire::{self, Method};
 
 pub(super) struct Requester {
@@ -28,6 +32,7 @@ pub(super) struct Requester {
     pub pending: Arc<PendingRequests>,
     pub sender: Sender,
     pub runtime: Handle,
+    pub standstill: Arc<Standstill>,
     pub last_id: AtomicU64,
 }
 
@@ -39,16 +44,17 @@ impl Requester {
 
     /// Begins a request that the program does not watch.
     pub fn track(&self, method: Method) -> Arc<RequestTracker> {
-        self.track_operation(method, None, Listeners::default())
+        self.track_operation(method.name().into(), None, Listeners::default())
     }
 
     pub fn track_operation(
         &self,
-        method: Method,
+        method: Cow<'static, str>,
         subject: Option<String>,
         listeners: Listeners,
     ) -> Arc<RequestTracker> {
-        RequestTracker::new(self.next_id(), method, subject, listeners, self.runtime.clone())
+        let (runtime, standstill) = (self.runtime.clone(), self.standstill.clone());
+        RequestTracker::new(self.next_id(), method, subject, listeners, runtime, standstill)
     }
 
     fn next_id(&self) -> u64 {
@@ -58,42 +64,71 @@ impl Requester {
     /// Sends the request once. It sets the client's own keys of `_meta` in `params`, in place of
     /// those of an earlier round trip, so that the arguments need never be copied.
     pub async fn round_trip(
-        &self,
+        self: &Arc<Self>,
         tracker: &Arc<RequestTracker>,
         params: &mut Object,
         credentials: &mut Option<Credentials>,
     ) -> Result<Value, TransportError> {
         let (id, revision, method) = (self.next_id(), self.server.revision(), tracker.method);
-        let (config, listeners) = (&self.config, &tracker.listeners);
-        let hears_logs =
-            config.on_log.is_some() || listeners.on_log.is_some() || listeners.tap.is_some();
-        let level = Some(config.log_level).filter(|_| hears_logs && method != Method::Listen);
-        wire::client::declare(params, revision, &config.info, &config.capabilities, level);
-        if tracker.subject.is_some() {
-            wire::client::ask_for_progress(params, id);
-        }
-        let header_params = wire::client::called_tool(method, params)
-            .and_then(|name| self.server.header_params.lock().get(name).cloned())
-            .unwrap_or_default();
-        let body = jsonrpc::encode_call(Some(id), method.name(), params);
-        let message = Outgoing { body, method: method.name(), revision };
+        self.fill_meta(params, id, tracker);
+        let tool = wire::client::called_tool(method, params);
+        let header_params = (tool
+            .and_then(|name| self.server.header_params.lock().get(name).cloned()))
+        .unwrap_or_default();
+        let body = jsonrpc::encode_call(Some(id), &tracker.method_name, params);
+        let message = Outgoing { body, method: &tracker.method_name, revision };
 
-        let mut response = self.pending.insert(id, tracker.clone())?;
-        let notifies = self.notifies_cancel(method);
-        let mut guard = CancelOnDrop { requester: self, id, notifies, credentials };
+        let mut guard = CancelOnDrop {
+            requester: self,
+            id,
+            response: None,
+            notifies: self.notifies_cancel(method),
+            may_start_work: tool.is_some_and(|name| name != WAIT),
+            credentials,
+        };
+        let response = guard.response.insert(self.pending.insert(id, tracker.clone())?);
         let (header_params, credentials) = (&*header_params, &mut *guard.credentials);
         let request = OutgoingRequest { message, id, params, header_params, credentials };
         let failure = tokio::select! {
             biased;
-            outcome = &mut response => {
+            outcome = &mut *response => {
+                guard.response = None;
                 return Ok(outcome.map_err(|_| Error::connection("the connection has ended"))??);
             }
             Err(failure) = self.transport.request(request, &*self.events) => failure,
         };
         // After any other failure the server is known not to be working on the request.
         guard.notifies &= matches!(failure, TransportError::Failed(_));
+        guard.may_start_work = false;
         // The end of a response stream is a failure only if the response was not on it.
         Ok(response.try_recv().map_err(|_| failure)??)
+    }
+
+    fn fill_meta(&self, params: &mut Object, id: u64, tracker: &RequestTracker) {
+        let (config, listeners) = (&self.config, &tracker.listeners);
+        let hears_logs = config.on_log.is_some() || listeners.hear_logs();
+        let level =
+            Some(config.log_level).filter(|_| hears_logs && tracker.method != Method::Listen);
+        let capabilities = [&config.capabilities, &listeners.capabilities];
+        wire::client::declare(params, self.server.revision(), &config.info, capabilities, level);
+        if tracker.subject.is_some() {
+            wire::client::ask_for_progress(params, id);
+        }
+        if listeners.hear_logs() && !self.transport.capabilities().has_response_streams {
+            wire::client::ask_for_log_token(params, id);
+        }
+    }
+
+    /// Stops the task or job that a result names, when nobody is left to follow it.
+    pub async fn cancel_work_of(self: &Arc<Self>, result: &Value) {
+        if let Some((method, mut params)) = cancellation_of(result) {
+            let (tracker, _delay) = (self.track(method), self.sender.delay_close());
+            let _ = tokio::time::timeout(
+                PARTING_TIME,
+                self.round_trip(&tracker, &mut params, &mut None),
+            )
+            .await;
+        }
     }
 
     /// Whether giving up a request takes `notifications/cancelled`. A modern server takes a
@@ -107,17 +142,38 @@ impl Requester {
 
 /// Forgets a request that is dropped unanswered, and tells the server if it `notifies`.
 struct CancelOnDrop<'a> {
-    requester: &'a Requester,
+    requester: &'a Arc<Requester>,
     id: u64,
+    /// `None` once it has been taken.
+    response: Option<Response>,
     notifies: bool,
+    /// The response may name a task or a job, which a cancellation of the request does not stop.
+    may_start_work: bool,
     /// `None` while the transport waits for a token, when the server has nothing to cancel.
     credentials: &'a mut Option<Credentials>,
 }
 
 impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
-        if self.requester.pending.remove(self.id) && self.notifies && self.credentials.is_some() {
-            self.requester.sender.cancel_soon(self.id);
+        let (requester, id) = (self.requester, self.id);
+        let Some(response) = self.response.take() else { return };
+        let notifies = self.notifies && self.credentials.is_some();
+        let is_unanswered = if notifies && !requester.transport.capabilities().has_response_streams
+        {
+            requester.pending.abandon(id)
+        } else {
+            requester.pending.remove(id)
+        };
+        if is_unanswered && notifies {
+            requester.sender.cancel_soon(id);
+        }
+        if self.may_start_work {
+            let requester = requester.clone();
+            self.requester.runtime.spawn(async move {
+                if let Ok(Ok(result)) = response.await {
+                    requester.cancel_work_of(&result).await;
+                }
+            });
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Sends the messages that get no response: notifications, and replies to the server's requests.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
@@ -9,14 +10,16 @@ use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use tokio::time::timeout;
 
 use super::known_server::KnownServer;
+use super::standstill::Standstill;
 use super::transport::{Outgoing, Transport, TransportError};
+use crate::error::Error;
 use crate::json::Object;
 use crate::jsonrpc;
 use crate::wire::client::cancellation_params;
 use crate::wire::notifications::CANCELLED;
 
 /// A message that no caller waits for is given up after this long.
-pub(super) const SENDING_TIME: Duration = Duration::from_secs(30);
+const SENDING_TIME: Duration = Duration::from_secs(30);
 /// A closing client waits no longer than this for its cancellations to go out.
 pub(super) const PARTING_TIME: Duration = Duration::from_secs(5);
 
@@ -25,29 +28,40 @@ pub(super) struct Sender {
     transport: Arc<dyn Transport>,
     server: Arc<KnownServer>,
     runtime: Handle,
+    standstill: Arc<Standstill>,
     /// Read-locked by each message that must still go out before the connection is closed.
     parting: Arc<RwLock<()>>,
 }
 
 impl Sender {
     pub fn new(transport: Arc<dyn Transport>, server: Arc<KnownServer>, runtime: Handle) -> Self {
-        Self { transport, server, runtime, parting: Arc::default() }
+        Self {
+            standstill: transport.standstill(),
+            transport,
+            server,
+            runtime,
+            parting: Arc::default(),
+        }
     }
 
     pub async fn notify(&self, method: &str, params: &Object) -> Result<(), TransportError> {
+        self.server.has_unconfirmed_notification.store(true, Relaxed);
         let body = jsonrpc::encode_call(None, method, params);
         self.transport.send(Outgoing { body, method, revision: self.server.revision() }).await
     }
 
-    pub async fn reply(&self, body: Vec<u8>) -> Result<(), TransportError> {
-        self.transport.send(Outgoing { body, method: "", revision: self.server.revision() }).await
+    pub async fn reply(&self, body: Vec<u8>) -> Result<(), Error> {
+        let sending =
+            self.transport.send(Outgoing { body, method: "", revision: self.server.revision() });
+        let outcome = self.standstill.timeout(SENDING_TIME, sending).await;
+        Ok(outcome.ok_or_else(|| Error::connection("the server does not read it"))??)
     }
 
     /// Replies without waiting. `held` is dropped when the reply has been sent or given up.
     pub fn reply_soon(&self, body: Vec<u8>, held: impl Send + 'static) {
         let sender = self.clone();
         self.start(async move {
-            let _ = timeout(SENDING_TIME, sender.reply(body)).await;
+            let _ = sender.reply(body).await;
             drop(held);
         });
     }

@@ -8,12 +8,12 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
 
-use super::config::ClientConfig;
+use super::config::{Answerer, ClientConfig};
 use super::input_requests;
 use super::known_server::KnownServer;
-use super::pending::PendingRequests;
-use super::sender::{SENDING_TIME, Sender};
-use super::tracker::{IdlePause, RequestTracker};
+use super::pending::{Candidates, PendingRequests};
+use super::sender::Sender;
+use super::tracker::IdlePause;
 use crate::call::DropReason;
 use crate::error::{Error, code};
 use crate::jsonrpc::RequestId;
@@ -55,19 +55,21 @@ impl ServerRequests {
         self: &Arc<Self>,
         id: RequestId,
         request: InputRequest,
-        waiting: Vec<Arc<RequestTracker>>,
+        waiting: Candidates,
     ) -> Result<(), DropReason> {
         let mut open = self.open.lock();
-        let outcome = match request.method.as_str() {
-            "ping" => Ok(json!({})),
-            method if !self.config.answerers.contains_key(method) => Err(Method::unserved(method)),
+        let asker = waiting.certain().map(|tracker| &**tracker);
+        let outcome = match input_requests::answerer(&self.config, asker, &request.method) {
+            _ if request.method == "ping" => Ok(json!({})),
+            None => Err(Method::unserved(&request.method)),
             _ if open.len() >= MOST_OPEN || open.contains_key(&id) => Err(Error::coded(
                 code::INVALID_REQUEST,
                 "too many questions are open, or one with this id",
             )),
-            _ => {
-                let pauses = waiting.into_iter().map(IdlePause::new).collect();
-                let task = self.runtime.spawn(self.clone().answer(id.clone(), request, pauses));
+            Some(answerer) => {
+                let pauses = waiting.running.into_iter().map(IdlePause::new).collect();
+                let task =
+                    self.runtime.spawn(self.clone().answer(id.clone(), answerer, request, pauses));
                 open.insert(id, task.abort_handle());
                 return Ok(());
             }
@@ -86,10 +88,20 @@ impl ServerRequests {
         }
     }
 
-    async fn answer(self: Arc<Self>, id: RequestId, request: InputRequest, pauses: Vec<IdlePause>) {
+    pub fn cancel_all(&self) {
+        self.open.lock().drain().for_each(|(_, task)| task.abort());
+    }
+
+    async fn answer(
+        self: Arc<Self>,
+        id: RequestId,
+        answerer: Answerer,
+        request: InputRequest,
+        pauses: Vec<IdlePause>,
+    ) {
         let outcome = tokio::select! {
             biased;
-            outcome = input_requests::answer(&self.config, self.server.revision(), request) => Some(outcome),
+            outcome = input_requests::answer(answerer, self.server.revision(), request) => Some(outcome),
             () = self.pending.closed.raised() => None,
         };
         drop(pauses);
@@ -102,12 +114,9 @@ impl ServerRequests {
 
     async fn deliver(&self, id: &RequestId, outcome: Result<Value, Error>) {
         let reply = wire::client::response(id, self.server.revision(), outcome);
-        let problem = match tokio::time::timeout(SENDING_TIME, self.sender.reply(reply)).await {
-            Ok(Ok(())) => return,
-            Ok(Err(error)) => Error::from(error).to_string(),
-            Err(_) => "the server does not read it".into(),
-        };
-        tracing::warn!("the answer to a question was not delivered: {problem}");
+        if let Err(problem) = self.sender.reply(reply).await {
+            tracing::warn!("the answer to a question was not delivered: {problem}");
+        }
     }
 }
 

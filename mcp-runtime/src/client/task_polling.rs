@@ -7,7 +7,6 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
-use super::feedback::Progress;
 use super::handle::Client;
 use super::input_requests;
 use super::outage::Outage;
@@ -57,7 +56,6 @@ struct TaskPoller<'a> {
     is_known: bool,
     interval: Duration,
     outage: Outage,
-    status_message: Option<String>,
 }
 
 impl<'a> TaskPoller<'a> {
@@ -74,7 +72,6 @@ impl<'a> TaskPoller<'a> {
             is_known,
             interval: task::DEFAULT_POLL_INTERVAL,
             outage: Outage::default(),
-            status_message: None,
         }
     }
 
@@ -116,23 +113,16 @@ impl<'a> TaskPoller<'a> {
         fetcher.request(method, &mut task::params(self.id), None).await.map(PolledTask::read)
     }
 
-    /// Takes in a successful poll. A task has no numbers, so its progress counts status messages.
+    /// Takes in a successful poll.
     fn note(&mut self, task: PolledTask) -> Result<TaskState, Error> {
         (self.interval, self.is_known) = (task.poll_interval, true);
         self.outage.end();
         // A task need not report progress, so each answer of the server resets the idle clock.
         self.tracker.note_activity();
-        if let Some(message) =
-            task.status_message.filter(|new| self.status_message.as_ref() != Some(new))
+        if let Some(message) = task.status_message
+            && let Err(reason) = self.tracker.advance_by_status(message)
         {
-            self.status_message = Some(message.clone());
-            // A job reports numbers before it becomes a task, and the count must not fall.
-            let before = self.tracker.state.lock().progress.as_ref().map_or(0.0, Progress::done);
-            let (size, done) = (message.len() + 1, before.floor() + 1.0);
-            let progress = Progress { done, total: None, message: Some(message), is_status: true };
-            if let Err(reason) = self.tracker.advance(progress, size) {
-                self.client.0.notifications.drops.inbound(notifications::PROGRESS, reason);
-            }
+            self.client.0.notifications.drops.inbound(notifications::PROGRESS, reason);
         }
         task.state
     }

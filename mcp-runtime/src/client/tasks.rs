@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::builder::ClientBuilder;
 use super::handle::Client;
-use super::request::{Draft, Request, Resolving, invoke};
+use super::invocation::{Resolving, invoke};
+use super::request::{Draft, Request};
 use super::tracker::RequestTracker;
 use super::{job_following, task_polling};
 use crate::error::{Error, ErrorKind};
@@ -63,7 +64,7 @@ impl Client {
         } else {
             Method::Task(TaskAction::Get)
         };
-        let draft = Draft::of(self, method, id, Ok(Object::new()), resume);
+        let draft = Draft::of(self, method.name().into(), id, Ok(Object::new()), resume);
         Request { draft, read: read_tool_output }
     }
 

@@ -1,6 +1,7 @@
 //! What lasts for the whole of a request, however many round trips it takes: its callbacks, its
 //! latest progress and its clocks.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,9 +10,12 @@ use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 use super::callbacks::CallbackQueue;
+use super::config::Answerer;
 use super::feedback::{Log, Operation, Progress};
+use super::standstill::Standstill;
 use crate::call::{DropReason, Flag};
 use crate::error::{Error, ErrorKind};
+use crate::json::Object;
 use crate::sync::Mutex;
 use crate::wire::{Change, Method};
 
@@ -25,11 +29,22 @@ pub(super) struct Listeners {
     pub on_progress: Option<Callback<Progress>>,
     pub on_log: Option<Callback<Log>>,
     pub tap: Option<Tap>,
+    /// These come before the client's, each for the method that it names.
+    pub answerers: Vec<(&'static str, Answerer)>,
+    /// What a modern request declares for them.
+    pub capabilities: Object,
+}
+
+impl Listeners {
+    pub fn hear_logs(&self) -> bool {
+        self.on_log.is_some() || self.tap.is_some()
+    }
 }
 
 pub(super) struct RequestTracker {
     pub id: u64,
     pub method: Method,
+    pub method_name: Cow<'static, str>,
     /// The tool, prompt, resource or task. A request that has one is an [`Operation`].
     pub subject: Option<String>,
     pub listeners: Listeners,
@@ -37,6 +52,7 @@ pub(super) struct RequestTracker {
     /// Raised when a `subscriptions/listen` has been acknowledged.
     pub acknowledged: Flag,
     started: Instant,
+    standstill: Arc<Standstill>,
     pub state: Mutex<State>,
 }
 
@@ -50,6 +66,8 @@ pub(super) struct State {
     /// The latest ticket of a job that must not outlive the request.
     pub ticket_to_cancel: Option<String>,
     pub progress: Option<Progress>,
+    /// The program has dropped it, and hears no more of it.
+    pub is_dropped: bool,
     last_active: Instant,
     /// How many [`IdlePause`]s there are.
     pauses: u32,
@@ -58,10 +76,11 @@ pub(super) struct State {
 impl RequestTracker {
     pub fn new(
         id: u64,
-        method: Method,
+        method_name: Cow<'static, str>,
         subject: Option<String>,
         listeners: Listeners,
         runtime: Handle,
+        standstill: Arc<Standstill>,
     ) -> Arc<Self> {
         let started = Instant::now();
         let state = Mutex::new(State {
@@ -70,16 +89,27 @@ impl RequestTracker {
             follows_job: false,
             ticket_to_cancel: None,
             progress: None,
+            is_dropped: false,
             last_active: started,
             pauses: 0,
         });
-        let (callbacks, acknowledged) = (CallbackQueue::new(runtime), Flag::default());
-        Arc::new(Self { id, method, subject, listeners, callbacks, acknowledged, started, state })
+        Arc::new(Self {
+            id,
+            method: Method::named(&method_name).unwrap_or(Method::Other),
+            method_name,
+            subject,
+            listeners,
+            callbacks: CallbackQueue::new(runtime),
+            acknowledged: Flag::default(),
+            started,
+            standstill,
+            state,
+        })
     }
 
     pub fn operation(&self) -> Option<Operation> {
         let (name, progress) = (self.subject.clone()?, self.state.lock().progress.clone());
-        let (method, elapsed) = (self.method.name(), self.started.elapsed());
+        let (method, elapsed) = (self.method_name.clone(), self.started.elapsed());
         Some(Operation { id: self.id, method, name, progress, elapsed })
     }
 
@@ -92,6 +122,12 @@ impl RequestTracker {
         self.state.lock().last_active > time
     }
 
+    /// Whether the server has shown that it is working on the request, or waiting for an answer.
+    pub fn is_under_way(&self) -> bool {
+        let state = self.state.lock();
+        state.progress.is_some() || state.pauses > 0
+    }
+
     /// Whether a wait reports no more than an earlier round trip of its job has.
     pub fn is_repeated_by_job(&self, done: f64) -> bool {
         let state = self.state.lock();
@@ -102,16 +138,31 @@ impl RequestTracker {
     pub fn advance(self: &Arc<Self>, progress: Progress, size: usize) -> Result<(), DropReason> {
         let mut state = self.state.lock();
         (state.progress, state.last_active) = (Some(progress.clone()), Instant::now());
-        drop(state);
-        if self.listeners.on_progress.is_none() {
+        if self.listeners.on_progress.is_none() || state.is_dropped {
             return Ok(());
         }
+        drop(state);
         let tracker = self.clone();
         self.callbacks.run(size, move || {
             if let Some(callback) = &tracker.listeners.on_progress {
                 callback.lock()(progress);
             }
         })
+    }
+
+    /// A task has no numbers, so its progress counts its status messages.
+    pub fn advance_by_status(self: &Arc<Self>, message: String) -> Result<(), DropReason> {
+        let latest = self.state.lock().progress.clone();
+        if latest
+            .as_ref()
+            .is_some_and(|latest| latest.is_status && latest.message() == Some(&message))
+        {
+            return Ok(());
+        }
+        // A job reports numbers before it becomes a task, and the count must not fall.
+        let (size, done) =
+            (message.len() + 1, latest.map_or(0.0, |latest| latest.done).floor() + 1.0);
+        self.advance(Progress { done, total: None, message: Some(message), is_status: true }, size)
     }
 
     /// Shows a notification to the request's tap. Returns whether it has one.
@@ -133,12 +184,12 @@ impl RequestTracker {
                 tokio::time::sleep(left).await;
             }
         };
-        let name = self.subject.as_deref().unwrap_or(self.method.name());
+        let name = self.subject.as_deref().unwrap_or(&self.method_name);
         let problem = tokio::select! {
             biased;
             outcome = work => return outcome,
             () = silence => format!("`{name}` made no progress within its `idle_timeout` of {idle:?}"),
-            () = tokio::time::sleep(overall) => {
+            () = self.standstill.sleep(overall) => {
                 format!("`{name}` did not finish within its `timeout` of {overall:?}")
             }
         };
@@ -150,7 +201,9 @@ impl RequestTracker {
         if state.pauses > 0 {
             return Some(idle.max(Duration::from_millis(1)));
         }
-        idle.checked_sub(state.last_active.elapsed()).filter(|left| !left.is_zero())
+        let since =
+            self.standstill.latest().map_or(state.last_active, |end| end.max(state.last_active));
+        idle.checked_sub(since.elapsed()).filter(|left| !left.is_zero())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::sync::Arc;
 
+use super::standstill::Standstill;
 use crate::call::BoxFuture;
 use crate::error::Error;
 use crate::json::Object;
@@ -37,6 +38,11 @@ pub(crate) trait Transport: Send + Sync {
     /// A digest of the server's address, under which clients can share its cached results.
     fn address(&self) -> Option<Digest> {
         None
+    }
+
+    /// Tells when the transport waits for a login.
+    fn standstill(&self) -> Arc<Standstill> {
+        Arc::default()
     }
 
     /// What a request would be sent with now. The cache needs that to find private results.
@@ -78,6 +84,8 @@ pub(crate) enum TransportEvent<'a> {
     RequestFailed { id: u64, error: Error },
     /// A line of a child's stderr.
     Stderr(String),
+    /// The server is gone with all that it was doing, and another will take its place.
+    Interrupted(Error),
     /// The server is gone, for this reason.
     Closed(Error),
 }
@@ -91,11 +99,13 @@ pub(crate) trait EventSink: Send + Sync {
 pub(crate) type Digest = [u8; 32];
 
 /// Who a request is sent as. Only the transport looks at the token.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default)]
 pub(crate) struct Credentials {
     pub token: Option<String>,
     /// A digest of all that could tell the server who is asking.
     pub context: Digest,
+    /// How many times the token had been renewed before.
+    pub renewals: u64,
 }
 
 pub(crate) struct Outgoing<'a> {
@@ -122,7 +132,7 @@ pub(crate) enum TransportError {
     SessionEnded,
     /// There are no credentials that the server takes, so it did not look at the message.
     Unauthorized(Error),
-    /// An HTTP 4xx whose body is no JSON-RPC error, which is how a legacy server may meet a probe.
+    /// An HTTP failure that is no JSON-RPC error, of a kind with which a legacy server may meet a probe.
     Rejected(Error),
     /// Any other failure. The server may have acted on the message.
     Failed(Error),

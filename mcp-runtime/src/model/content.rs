@@ -4,7 +4,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::ResourceInfo;
+use super::{ResourceInfo, binary};
+use crate::error::Error;
 use crate::json::{self, Object, object};
 
 /// Who speaks a message, or whom content is meant for.
@@ -125,7 +126,15 @@ impl Content {
 
     /// The bytes of an image, a sound or an embedded binary resource.
     pub fn bytes(&self) -> Option<Vec<u8>> {
-        BASE64_STANDARD.decode(self.string("data").or_else(|| self.string("blob"))?).ok()
+        self.try_bytes().ok()
+    }
+
+    /// Like [`bytes`](Self::bytes), and says why there are none.
+    ///
+    /// # Errors
+    /// If the block is not binary, or its sender did not write standard base64.
+    pub fn try_bytes(&self) -> Result<Vec<u8>, Error> {
+        binary::decode(self.string("data").or_else(|| self.string("blob")))
     }
 
     /// The media type of an image, a sound, a link or an embedded resource.
@@ -254,7 +263,15 @@ impl ResourceContents {
 
     /// Its bytes, if it is binary.
     pub fn bytes(&self) -> Option<Vec<u8>> {
-        BASE64_STANDARD.decode(self.get("blob")?.as_str()?).ok()
+        self.try_bytes().ok()
+    }
+
+    /// Like [`bytes`](Self::bytes), and says why there are none.
+    ///
+    /// # Errors
+    /// If it is not binary, or its sender did not write standard base64.
+    pub fn try_bytes(&self) -> Result<Vec<u8>, Error> {
+        binary::decode(self.get("blob").and_then(Value::as_str))
     }
 }
 

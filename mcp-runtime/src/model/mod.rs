@@ -31,6 +31,7 @@ macro_rules! json_view {
 
 #[cfg(feature = "elicit")]
 mod answer;
+mod binary;
 mod content;
 mod finite;
 mod info;

@@ -1,5 +1,5 @@
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::Content;
@@ -112,6 +112,23 @@ impl ToolOutput {
         }
         json::parse(&self.structured.clone().unwrap_or_else(|| self.text()))
             .map_err(|_| Error::protocol("the result has no structured content"))
+    }
+}
+
+/// With the protocol's member names. [Warnings](Self::warnings), if it has any, are in `warnings`.
+impl Serialize for ToolOutput {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let structured = self.structured.as_deref().and_then(|text| json::parse(text).ok());
+        let members = [
+            ("content", Some(serde_json::json!(self.content))),
+            ("isError", Some(self.is_error.into())),
+            ("structuredContent", structured),
+            ("warnings", (!self.warnings.is_empty()).then(|| self.warnings.clone().into())),
+            ("_meta", (!self.meta.is_empty()).then(|| self.meta.clone().into())),
+        ];
+        let mut all = self.unknown.clone();
+        all.extend(members.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
+        all.serialize(serializer)
     }
 }
 

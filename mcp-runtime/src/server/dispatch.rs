@@ -134,7 +134,7 @@ impl Dispatcher<'_> {
                 Ok(Plan::Reply(Reply::Empty))
             }
             Method::Ping => Ok(Plan::Reply(Reply::Empty)),
-            Method::Task(_) => self.plan_other(method.name(), params, meta),
+            Method::Task(_) | Method::Other => self.plan_other(method.name(), params, meta),
         }
     }
 

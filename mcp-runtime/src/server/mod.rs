@@ -28,6 +28,7 @@ mod completion;
 mod invoke;
 mod listen;
 mod listing;
+mod requests;
 
 // Optional modules.
 #[cfg(feature = "tasks")]

@@ -29,6 +29,7 @@ const EXTENSIONS: &[StartExtension] = &[
     super::tasks::start,
     #[cfg(feature = "elicit")]
     super::input_requests::start,
+    super::requests::start,
 ];
 
 pub(crate) struct RunningServer {

@@ -155,7 +155,13 @@ impl Listener {
     fn log(&self, level: Level, data: &Value, drops: &DropLog) {
         if let Some(session) = self.session.as_ref().filter(|session| level >= session.level()) {
             with_buffer(|out| {
-                notifications::write_log(out, level, session.host.identity().info.name(), data);
+                notifications::write_log(
+                    out,
+                    level,
+                    session.host.identity().info.name(),
+                    data,
+                    None,
+                );
                 self.push(notifications::LOG, out, Urgency::of(level), drops);
             });
         }

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "client")]
 mod child;
+#[cfg(feature = "client")]
+mod child_process;
 #[cfg(feature = "process")]
 pub(crate) mod command;
 mod handover;
@@ -14,6 +16,8 @@ mod lines;
 #[cfg(feature = "client")]
 mod pipe;
 mod platform;
+#[cfg(feature = "client")]
+mod restart;
 pub(crate) mod run;
 pub(crate) mod signals;
 mod source;

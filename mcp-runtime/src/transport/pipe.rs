@@ -16,6 +16,14 @@ use crate::client::{Client, ClientBuilder};
 use crate::error::Error;
 use crate::server::{RunningServer, Server};
 
+pub(super) const CAPABILITIES: TransportCapabilities = TransportCapabilities {
+    has_response_streams: false,
+    signals_disconnect: false,
+    keeps_order: true,
+    always_answers: false,
+    has_headers: false,
+};
+
 /// The writing half. Whoever makes one also starts a task that reads the other half.
 pub(super) struct Pipe {
     outbox: Arc<Outbox>,
@@ -40,13 +48,7 @@ impl Pipe {
 
 impl Transport for Pipe {
     fn capabilities(&self) -> TransportCapabilities {
-        TransportCapabilities {
-            has_response_streams: false,
-            signals_disconnect: false,
-            keeps_order: true,
-            always_answers: false,
-            has_headers: false,
-        }
+        CAPABILITIES
     }
 
     fn send<'a>(&'a self, message: Outgoing<'a>) -> Sending<'a> {

@@ -152,8 +152,9 @@ pub(super) struct ProcessGroup(#[cfg(unix)] Option<rustix::process::Pid>);
 
 #[cfg(all(feature = "client", unix))]
 mod process_group {
-    use rustix::process::{Pid, Signal, kill_process_group};
+    use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
     use tokio::process::{Child, Command};
+    use tokio::signal::unix::{SignalKind, signal};
 
     use super::ProcessGroup;
 
@@ -166,6 +167,24 @@ mod process_group {
 
         pub fn terminate(&self) {
             let _ = self.0.map(|leader| kill_process_group(leader, Signal::TERM));
+        }
+
+        /// The system stops a whole background group when one of its members uses the terminal.
+        pub async fn stopped_by_terminal(&self) {
+            if let (Some(leader), Ok(mut changes)) = (self.0, signal(SignalKind::child())) {
+                loop {
+                    let status =
+                        waitid(WaitId::Pid(leader), WaitIdOptions::STOPPED | WaitIdOptions::NOHANG);
+                    let cause = status.ok().flatten().and_then(|status| status.stopping_signal());
+                    if matches!(cause, Some(libc::SIGTTIN | libc::SIGTTOU)) {
+                        return;
+                    }
+                    if changes.recv().await.is_none() {
+                        break;
+                    }
+                }
+            }
+            std::future::pending().await
         }
     }
 
@@ -185,6 +204,10 @@ impl ProcessGroup {
     }
 
     pub fn terminate(&self) {}
+
+    pub async fn stopped_by_terminal(&self) {
+        std::future::pending().await
+    }
 }
 
 /// Callers drop a group to end it, which clippy refuses for a type without `Drop`.

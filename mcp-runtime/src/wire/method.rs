@@ -18,6 +18,9 @@ pub(crate) enum Method {
     Unsubscribe,
     Listen,
     Task(TaskAction),
+    /// One that a client's program names.
+    #[allow(dead_code, reason = "only the client uses it")]
+    Other,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,7 +66,7 @@ impl Method {
 
     pub fn exists_in(self, revision: Revision) -> bool {
         match self {
-            Self::List(_) | Self::Invoke(_) | Self::Complete => true,
+            Self::List(_) | Self::Invoke(_) | Self::Complete | Self::Other => true,
             Self::Initialize
             | Self::Ping
             | Self::SetLevel

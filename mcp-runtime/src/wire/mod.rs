@@ -33,6 +33,7 @@ pub(crate) use {
 use crate::model::Revision;
 
 /// The keys of `_meta` that the protocol defines.
+#[allow(dead_code, reason = "some are for optional modules")]
 pub(crate) mod key {
     pub const REVISION: &str = "io.modelcontextprotocol/protocolVersion";
     pub const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
@@ -40,7 +41,10 @@ pub(crate) mod key {
     pub const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
     pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
     pub const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
+    pub const TASKS: &str = "io.modelcontextprotocol/tasks";
     pub const PROGRESS_TOKEN: &str = "progressToken";
+    /// Ours. The logs of a request that has one repeat it, since nothing else names their request.
+    pub const LOG_TOKEN: &str = "mcp-runtime/logToken";
 }
 
 impl Revision {

@@ -21,6 +21,7 @@ pub(crate) fn write_log(
     level: Level,
     logger: &str,
     data: &(impl Serialize + ?Sized),
+    token: Option<u64>,
 ) {
     out.extend_from_slice(
         br#"{"jsonrpc":"2.0","method":"notifications/message","params":{"level":""#,
@@ -30,6 +31,9 @@ pub(crate) fn write_log(
     json::write(out, logger);
     out.extend_from_slice(br#","data":"#);
     json::write(out, data);
+    if let Some(token) = token {
+        out.extend_from_slice(format!(r#","_meta":{{"{}":{token}}}"#, key::LOG_TOKEN).as_bytes());
+    }
     out.extend_from_slice(b"}}");
 }
 

@@ -29,6 +29,8 @@ pub(crate) enum Reply {
     Suggestions(Vec<String>),
     /// The graceful end of a listen stream.
     StreamEnded,
+    /// A complete result with these members, which may include a `_meta`.
+    Members(Object),
     /// Any other result, such as an extension's: its `resultType`, and its members as a JSON object.
     Other(&'static str, Vec<u8>),
 }
@@ -98,6 +100,12 @@ impl Members<'_> {
         json::write(self.key(name), value);
     }
 
+    fn put_foreign(&mut self, name: &str, value: &Value) {
+        json::write(self.separated(), name);
+        self.0.push(b':');
+        json::write(self.0, value);
+    }
+
     fn list<T>(&mut self, name: &str, items: Vec<T>, write: impl Fn(&mut Vec<u8>, T)) {
         self.key(name).push(b'[');
         for item in items {
@@ -159,6 +167,11 @@ pub(crate) fn write_response(
             );
         }
         Reply::StreamEnded => drop(meta.insert(key::SUBSCRIPTION.into(), json!(id))),
+        Reply::Members(mut members) => {
+            meta = json::object(members.remove("_meta").into());
+            members.remove("resultType");
+            members.iter().for_each(|(name, value)| result.put_foreign(name, value));
+        }
         Reply::Other(kind, object) => {
             result_type = kind;
             result.separated().extend_from_slice(&object[1..object.len() - 1]);
@@ -223,9 +236,7 @@ fn write_tool_output(result: &mut Members<'_>, revision: Revision, output: ToolO
     }
     // An older revision has no use for what a newer one may have added.
     for (name, value) in output.unknown.iter().filter(|_| revision == Revision::NEWEST) {
-        json::write(result.separated(), name);
-        result.0.push(b':');
-        json::write(result.0, value);
+        result.put_foreign(name, value);
     }
     output.meta
 }

@@ -94,6 +94,7 @@ pub(crate) struct RequestMeta {
     pub revision: Revision,
     pub peer: Arc<Peer>,
     pub logs: LogFilter,
+    pub log_token: Option<u64>,
     /// `_meta` without the keys that the fields above stand for.
     pub rest: Object,
 }
@@ -106,13 +107,14 @@ impl RequestMeta {
         handshake: impl FnOnce() -> Option<Handshake>,
     ) -> Result<Self, Error> {
         let (mut declared, mut info, mut capabilities, mut level) = (None, "null", "null", None);
-        let mut rest = Object::new();
+        let (mut rest, mut log_token) = (Object::new(), None);
         for (name, raw) in &params.meta {
             match &**name {
                 key::REVISION => declared = Some(*raw),
                 key::CLIENT_INFO => info = raw.get(),
                 key::CAPABILITIES => capabilities = raw.get(),
                 key::LOG_LEVEL => level = Some(*raw).filter(|raw| raw.get() != "null"),
+                key::LOG_TOKEN => log_token = raw.get().parse().ok(),
                 _ => drop(rest.insert(name.to_string(), parse_meta(raw.get())?)),
             }
         }
@@ -123,7 +125,8 @@ impl RequestMeta {
                 Some(raw) => LogFilter::From(text_of(key::LOG_LEVEL, raw)?.0.parse()?),
                 None => LogFilter::Nothing,
             };
-            return Ok(Self { revision, peer: Peer::from_meta(info, capabilities)?, logs, rest });
+            let peer = Peer::from_meta(info, capabilities)?;
+            return Ok(Self { revision, peer, logs, log_token, rest });
         }
         let handshake = match (method, declared) {
             (_, Some(Text(date))) if revision.is_none() => return Err(unsupported(&date)),
@@ -134,7 +137,7 @@ impl RequestMeta {
             (_, Some(Text(date))) => handshake().ok_or_else(|| unsupported(&date))?,
             (_, None) => handshake().ok_or_else(undeclared)?,
         };
-        Ok(Self { rest, ..handshake.into() })
+        Ok(Self { rest, log_token, ..handshake.into() })
     }
 
     pub fn handshake(&self) -> Handshake {
@@ -148,7 +151,7 @@ impl RequestMeta {
 
 impl From<Handshake> for RequestMeta {
     fn from(Handshake { revision, peer }: Handshake) -> Self {
-        Self { revision, peer, logs: LogFilter::Session, rest: Object::new() }
+        Self { revision, peer, logs: LogFilter::Session, log_token: None, rest: Object::new() }
     }
 }
 

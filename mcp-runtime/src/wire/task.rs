@@ -14,7 +14,7 @@ use crate::jsonrpc;
 use crate::jsonrpc::RequestId;
 use crate::model::{Content, Revision, ToolOutput};
 
-pub(crate) const EXTENSION: &str = "io.modelcontextprotocol/tasks";
+pub(crate) const EXTENSION: &str = super::key::TASKS;
 const NOTIFICATION: &str = "notifications/tasks";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-// Runs the suite's client scenarios that need no OAuth: client.ts REVISION SCORED OUTPUT
+// Runs the suite's client scenarios: client.ts REVISION SCORED OUTPUT
 //
 // SCORED is the number of them that the revision must have. The suite's mock servers listen on every
 // interface, so this refuses to start where there is another than loopback.
@@ -19,9 +19,11 @@ const folder = join(output, `client-${revision}`);
 rmSync(folder, { recursive: true, force: true });
 mkdirSync(folder, { recursive: true });
 
-const needsNoLogin = (name: string) => !name.startsWith("auth/");
-const all = scenarios("client", revision);
-const scored = all.scored.filter(needsNoLogin);
+/** Extensions that the client does not have. */
+const LEFT_OUT = /^auth\/(enterprise-managed-authorization|dpop|dpop-nonce|wif-jwt-bearer)$/;
+/** The suite has no list of requirements for this revision. */
+const OLDEST = ["auth/2025-03-26-oauth-metadata-backcompat", "auth/2025-03-26-oauth-endpoint-fallback"];
+const { scored, unscored } = revision === "2025-03-26" ? { scored: OLDEST, unscored: [] } : scenarios("client", revision);
 
 /** The suite would check these two methods' headers, though its revision has removed them. */
 function isOfRemovedMethod({ status, errorMessage }: Check): boolean {
@@ -46,8 +48,8 @@ function judge(name: string): boolean {
 }
 
 const passed = scored.filter(judge).length;
-all.unscored.filter(needsNoLogin).forEach(judge);
+unscored.filter((name) => !LEFT_OUT.test(name)).forEach(judge);
 report(
-  `client ${revision}: ${passed} of ${scored.length} scored scenarios without OAuth pass`,
+  `client ${revision}: ${passed} of ${scored.length} scored scenarios pass`,
   passed === Number(required) ? [] : [`${required} must pass`],
 );

@@ -1,10 +1,9 @@
 //! Drives a server on another SDK with our client, and prints "ok NAME" or "FAILED NAME" for each
-//! check: `interop_driver ERA stdio|http PROGRAM SCRIPT`
+//! check: `interop_driver ERA stdio|http|sse PROGRAM SCRIPT`
 //!
 //! ERA is `modern` or `legacy-only` for what the probe must find, or `legacy` to skip the probe.
 
 use std::process::{ExitCode, Stdio};
-use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use mcp::{Answer, Change, Client, ErrorKind, Result, Revision};
@@ -12,21 +11,11 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio::time::timeout;
 
-const PATIENCE: Duration = Duration::from_secs(15);
+#[macro_use]
+mod checks;
 
-macro_rules! ensure_eq {
-    ($found:expr, $expected:expr) => {
-        match (&$found, &$expected) {
-            (found, expected) => ensure!(found == expected, "{found:?} is not {expected:?}"),
-        }
-    };
-}
-
-fn drain<T>(receiver: &mut UnboundedReceiver<T>) -> Vec<T> {
-    std::iter::from_fn(|| receiver.try_recv().ok()).collect()
-}
+use checks::{PATIENCE, drain, report};
 
 async fn handshake(client: &Client, revision: Revision) -> Result<()> {
     ensure_eq!(client.revision(), revision);
@@ -111,20 +100,11 @@ async fn start_listening(mut command: Command) -> Result<(Child, String)> {
     Ok((server, url.into()))
 }
 
-async fn report(title: String, check: impl Future<Output = Result<()>>) -> bool {
-    let outcome = timeout(PATIENCE, check).await.unwrap_or_else(|late| Err(late.into()));
-    match &outcome {
-        Ok(()) => println!("ok {title}"),
-        Err(error) => println!("FAILED {title}\n    {error:#}"),
-    }
-    outcome.is_ok()
-}
-
 #[tokio::main]
 async fn main() -> Result<ExitCode> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let [era, transport, program, script] = &arguments[..] else {
-        mcp::bail!("usage: interop_driver ERA stdio|http PROGRAM SCRIPT");
+        mcp::bail!("usage: interop_driver ERA stdio|http|sse PROGRAM SCRIPT");
     };
     let (changed, mut seen_changes) = unbounded_channel();
     let builder = Client::builder()

@@ -1,9 +1,10 @@
 // The server that driver.rs expects, on the TypeScript SDK that has only the legacy era:
-// sdk-1.ts stdio|http
+// sdk-1.ts stdio|http|sse
 
 import { randomUUID } from "node:crypto";
 
 import { McpServer } from "@modelcontextprotocol/sdk/server/mcp.js";
+import { SSEServerTransport } from "@modelcontextprotocol/sdk/server/sse.js";
 import { StdioServerTransport } from "@modelcontextprotocol/sdk/server/stdio.js";
 import { StreamableHTTPServerTransport } from "@modelcontextprotocol/sdk/server/streamableHttp.js";
 import { ElicitResultSchema } from "@modelcontextprotocol/sdk/types.js";
@@ -40,6 +41,18 @@ server.registerPrompt("greet", { argsSchema: { name: z.string() } }, shared.gree
 
 if (process.argv[2] === "stdio") {
   await server.connect(new StdioServerTransport());
+} else if (process.argv[2] === "sse") {
+  let stream: SSEServerTransport | undefined;
+  shared.listen(async (request, response) => {
+    if (request.method === "GET") {
+      stream = new SSEServerTransport("/messages", response);
+      await server.connect(stream);
+    } else if (stream && request.url?.startsWith("/messages")) {
+      await stream.handlePostMessage(request, response);
+    } else {
+      response.writeHead(404).end("Cannot POST");
+    }
+  });
 } else {
   // The driver starts a server for each client, so one session is enough.
   const session = new StreamableHTTPServerTransport({ sessionIdGenerator: randomUUID });

@@ -8,7 +8,7 @@ use sha2::{Digest as _, Sha256};
 
 use crate::client::transport::Digest;
 use crate::error::{Error, describe};
-use crate::transport::web;
+use crate::transport::web::{self, Certificates};
 
 const MAX_REDIRECTS: usize = 5;
 /// Node and uvicorn close a connection after five idle seconds. A call that was sent just then
@@ -16,16 +16,15 @@ const MAX_REDIRECTS: usize = 5;
 const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub(super) struct Endpoint {
-    url: Url,
+    pub url: Url,
     client: reqwest::Client,
     headers: HeaderMap,
 }
 
 impl Endpoint {
     /// `headers` go with every request.
-    pub fn new(url: Url, headers: HeaderMap) -> Result<Self, Error> {
-        let client = web::client_for(&url)
-            .map_err(|error| Error::setup(format!("TLS cannot be set up: {error}")))?
+    pub fn new(url: Url, headers: HeaderMap, certificates: &Certificates) -> Result<Self, Error> {
+        let client = web::client_for(&url, certificates)?
             .redirect(redirects_within(&url))
             .referer(false)
             .pool_idle_timeout(POOL_IDLE_TIMEOUT)

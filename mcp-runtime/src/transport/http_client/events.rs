@@ -9,7 +9,11 @@ use http::{HeaderName, HeaderValue};
 use reqwest::Response;
 use sse_core::{SseDecoder, SseEvent};
 
+use crate::error::Error;
+
 pub(super) const EVENT_STREAM: &str = "text/event-stream";
+/// The type of an event that holds a JSON-RPC message.
+pub(super) const MESSAGE: &str = "message";
 pub(super) const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 
 /// Where a stream stopped.
@@ -40,12 +44,16 @@ pub(super) fn is_event_stream(response: &Response) -> bool {
     media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case(EVENT_STREAM))
 }
 
-/// Gives each message of at most `limit` bytes to `deliver`.
+pub(super) fn too_large(limit: usize) -> Error {
+    Error::protocol(format!("a message is larger than {limit} bytes; see `max_message_size`"))
+}
+
+/// Gives the type and the data of each event of at most `limit` bytes to `deliver`.
 pub(super) async fn read(
     mut response: Response,
     limit: usize,
     position: &mut Position,
-    deliver: impl Fn(&[u8]),
+    deliver: impl Fn(&str, &str),
 ) -> End {
     let mut decoder = SseDecoder::with_limit(NonZeroUsize::new(limit).unwrap_or(NonZeroUsize::MIN));
     decoder.reconnect_with_id(position.last_id.clone());
@@ -59,8 +67,8 @@ pub(super) async fn read(
             match event {
                 // An event without data only gives the client an id to resume from.
                 Ok(SseEvent::Message(event)) => {
-                    if event.event == "message" && !event.data.is_empty() {
-                        deliver(event.data.as_bytes());
+                    if !event.data.is_empty() {
+                        deliver(&event.event, &event.data);
                     }
                 }
                 Ok(SseEvent::Retry(millis)) => {

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::Url;
 
 use super::events::LAST_EVENT_ID;
 use crate::call::Work;
 use crate::error::Error;
+use crate::transport::web::Certificates;
 use crate::wire::header_names::{METHOD, NAME, REVISION, SESSION};
 
 /// Those that depend on the message, and would break the protocol if they were fixed.
@@ -25,10 +27,17 @@ const OWN_HEADERS: [HeaderName; 9] = [
 
 pub(super) type TokenProvider = Arc<dyn Fn(TokenRequest) -> Work<String> + Send + Sync>;
 
+/// Is given the server's URL, the certificates and the client's name.
+pub(super) type MakeProvider =
+    Arc<dyn Fn(&Url, &Certificates, &str) -> TokenProvider + Send + Sync>;
+
 #[derive(Clone, Default)]
 pub(super) struct HttpSettings {
     pub(super) tokens: Option<TokenProvider>,
+    /// Makes a provider for each connection, which itself sees to it that no token travels unencrypted.
+    pub(super) make_tokens: Option<MakeProvider>,
     pub(super) headers: Vec<(String, String)>,
+    pub(super) certificates: Certificates,
 }
 
 impl HttpSettings {
@@ -54,7 +63,19 @@ impl HttpSettings {
 #[derive(Clone, Debug)]
 pub struct TokenRequest {
     pub(super) url: String,
-    pub(super) challenge: Option<String>,
+    pub(super) challenge: Option<Challenge>,
+    /// The program is not waiting for this message, so it is no reason to trouble a person.
+    #[allow(dead_code, reason = "only OAuth asks")]
+    pub(super) is_background: bool,
+}
+
+/// Why a server has refused a token.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Challenge {
+    /// The `WWW-Authenticate` headers, which are empty if it sent none.
+    pub header: String,
+    /// The status was 403, and not 401.
+    pub is_forbidden: bool,
 }
 
 impl TokenRequest {
@@ -66,6 +87,6 @@ impl TokenRequest {
     /// The `WWW-Authenticate` header, if the server has just refused a token with 401 or 403. It
     /// is empty if the refusal had none.
     pub fn challenge(&self) -> Option<&str> {
-        self.challenge.as_deref()
+        self.challenge.as_ref().map(|challenge| &*challenge.header)
     }
 }

@@ -8,12 +8,12 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use reqwest::{Request, Response};
 use tokio::time::{sleep, timeout};
 
-use super::authorization::{Authorizer, authorized};
+use super::authorization::{Authorizer, Waiter, send_with};
 use super::endpoint::Endpoint;
-use super::error_response::{ErrorResponse, challenge_of};
+use super::error_response::ErrorResponse;
 use super::events::{self, EVENT_STREAM, End, LAST_EVENT_ID, Position, is_event_stream};
-use super::settings::HttpSettings;
-use crate::call::BoxFuture;
+use crate::call::{BoxFuture, Flag};
+use crate::client::standstill::Standstill;
 use crate::client::transport::{
     BorrowedFuture, Credentials, Digest, EventSink, Outgoing, OutgoingRequest, Sending, Transport,
     TransportCapabilities, TransportError, TransportEvent,
@@ -25,6 +25,7 @@ use crate::schema::HeaderParam;
 use crate::sync::Mutex;
 use crate::transport::web;
 use crate::wire::header_names::SESSION;
+use crate::wire::notifications::CANCELLED;
 use crate::wire::{self, client_headers};
 
 const DEFAULT_RETRY: Duration = Duration::from_secs(1);
@@ -36,14 +37,14 @@ const RESUME_ATTEMPTS: usize = 3;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct HttpTransport {
-    endpoint: Endpoint,
-    authorizer: Authorizer,
+    endpoint: Arc<Endpoint>,
+    authorizer: Arc<Authorizer>,
     max_message_size: usize,
     /// One that has ended stays until the next handshake, so that every message sent in between
     /// learns of the end.
     session: Mutex<Option<Arc<RemoteSession>>>,
-    /// Why the standing stream was last refused, for the token provider at the next attempt.
-    standing_challenge: Mutex<Option<String>>,
+    /// Raised when `initialize` gets a status that a server of the HTTP+SSE transport would give.
+    pub may_be_sse: Flag,
 }
 
 /// What the client keeps of a session that a legacy server has opened for it.
@@ -57,16 +58,18 @@ struct RemoteSession {
 }
 
 impl HttpTransport {
-    pub fn new(url: &str, settings: &HttpSettings, max_message_size: usize) -> Result<Self, Error> {
-        let url = web::web_url("server", url).map_err(Error::setup)?;
-        let headers = settings.checked_headers()?;
-        Ok(Self {
-            authorizer: Authorizer::new(&url, &headers, settings.tokens.clone()),
-            endpoint: Endpoint::new(url, headers)?,
+    pub fn new(
+        endpoint: Arc<Endpoint>,
+        authorizer: Arc<Authorizer>,
+        max_message_size: usize,
+    ) -> Self {
+        Self {
+            endpoint,
+            authorizer,
             max_message_size,
             session: Mutex::new(None),
-            standing_challenge: Mutex::new(None),
-        })
+            may_be_sse: Flag::default(),
+        }
     }
 
     /// Gives the response, whatever its status, and the session in which the message went.
@@ -89,7 +92,12 @@ impl HttpTransport {
         }
         let mut request = self.request_in(session.as_deref(), Method::POST, headers);
         *request.body_mut() = Some(body.into());
-        let response = self.authorizer.send(&self.endpoint, request, credentials).await?;
+        let is_background = method == wire::Method::Listen.name() || method == CANCELLED;
+        let waiter = if is_background { Waiter::Nobody } else { Waiter::Program };
+        let response = self.authorizer.send(&self.endpoint, request, credentials, waiter).await?;
+        if is_opening && matches!(response.status().as_u16(), 400 | 404 | 405) {
+            self.may_be_sse.raise();
+        }
         check_session(session.as_deref(), &response)?;
         if is_opening && response.status().is_success() {
             session = Some(Arc::new(RemoteSession::opened_by(&response, revision)));
@@ -109,12 +117,13 @@ impl HttpTransport {
         if !response.status().is_success() {
             let response = ErrorResponse::read(response).await;
             // A passing failure of the probe must not be taken for the error of a legacy server.
-            let error = response.protocol_error().filter(|_| !(is_probe && response.may_pass()));
+            let Some(error) =
+                response.protocol_error().filter(|_| !(is_probe && response.is_busy()))
+            else {
+                return Err(if is_probe { response.into_failed_probe() } else { response.into() });
+            };
             // A server that refuses a request before reading it cannot know its id, so none is checked.
-            sink.emit(TransportEvent::RequestFailed {
-                id,
-                error: Error::received(error.ok_or(response)?),
-            });
+            sink.emit(TransportEvent::RequestFailed { id, error: Error::received(error) });
             Ok(())
         } else if is_event_stream(&response) {
             Err(self.read_stream(id, response, session.as_deref(), revision, sink).await.into())
@@ -182,13 +191,11 @@ impl HttpTransport {
         revision: Revision,
         position: &Position,
     ) -> Result<Response, Error> {
-        let (mut attempts, mut challenge) = (0, None);
+        let mut attempts = 0;
         loop {
             attempts += 1;
             sleep(position.retry.unwrap_or(DEFAULT_RETRY).max(MIN_RETRY)).await;
-            let credentials = self.authorizer.credentials(challenge.take()).await?;
-            match self.open_stream(session, revision, &credentials, position, &mut challenge).await
-            {
+            match self.open_stream(session, revision, position, Waiter::Program).await {
                 Ok(Some(response)) => return Ok(response),
                 Ok(None) => return Err(Error::connection("the server offers no stream")),
                 Err(error) if attempts == RESUME_ATTEMPTS => return Err(error.into()),
@@ -198,23 +205,20 @@ impl HttpTransport {
         }
     }
 
-    /// `None` if the server has no stream to give. The caller tries again by itself, so a
-    /// `challenge` is only noted for that.
+    /// `None` if the server has no stream to give.
     async fn open_stream(
         &self,
         session: Option<&RemoteSession>,
         revision: Revision,
-        credentials: &Credentials,
         position: &Position,
-        challenge: &mut Option<String>,
+        waiter: Waiter,
     ) -> Result<Option<Response>, TransportError> {
         let mut headers = client_headers::for_revision(revision);
         headers.insert(ACCEPT, HeaderValue::from_static(EVENT_STREAM));
         headers.extend(position.last_event_id().map(|id| (LAST_EVENT_ID, id)));
-        let request = authorized(self.request_in(session, Method::GET, headers), credentials)?;
-        let response = self.endpoint.send(request).await?;
+        let request = self.request_in(session, Method::GET, headers);
+        let response = self.authorizer.send(&self.endpoint, request, &mut None, waiter).await?;
         check_session(session, &response)?;
-        *challenge = challenge_of(&response);
         match response.status() {
             status if status.is_success() => Ok(Some(response).filter(is_event_stream)),
             StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_FOUND => Ok(None),
@@ -228,18 +232,13 @@ impl HttpTransport {
         revision: Revision,
         sink: &'a dyn EventSink,
     ) -> Result<Option<BorrowedFuture<'a, ()>>, TransportError> {
-        let mut challenge = self.standing_challenge.lock().take();
-        let credentials = self.authorizer.credentials(challenge.take()).await?;
         let Some(session) = self.session.lock().clone() else { return Ok(None) };
         // It is taken, so that an id which the server refuses is not offered for ever.
         let mut position = std::mem::take(&mut *session.position.lock());
         if let Some(retry) = position.retry {
             sleep(retry).await;
         }
-        let opened = self
-            .open_stream(Some(&session), revision, &credentials, &position, &mut challenge)
-            .await;
-        *self.standing_challenge.lock() = challenge;
+        let opened = self.open_stream(Some(&session), revision, &position, Waiter::Nobody).await;
         let Some(response) = opened? else { return Ok(None) };
         Ok(Some(Box::pin(async move {
             if let End::EventTooLarge = self.read_events(response, None, &mut position, sink).await
@@ -257,7 +256,11 @@ impl HttpTransport {
         position: &mut Position,
         sink: &dyn EventSink,
     ) -> End {
-        let deliver = |bytes: &[u8]| sink.emit(TransportEvent::Message { bytes, stream_of: id });
+        let deliver = |kind: &str, data: &str| {
+            if kind == events::MESSAGE {
+                sink.emit(TransportEvent::Message { bytes: data.as_bytes(), stream_of: id });
+            }
+        };
         events::read(response, self.max_message_size, position, deliver).await
     }
 
@@ -265,17 +268,13 @@ impl HttpTransport {
         let session = self.session.lock().take();
         let Some(session) = session.filter(|session| session.id.is_some()) else { return Ok(()) };
         let headers = client_headers::for_revision(*session.revision.lock());
-        let credentials = self.authorizer.credentials(None).await?;
+        let credentials = self.authorizer.credentials().await?;
         let request = self.request_in(Some(&session), Method::DELETE, headers);
-        check_session(
-            Some(&session),
-            &self.endpoint.send(authorized(request, &credentials)?).await?,
-        )
+        check_session(Some(&session), &send_with(&self.endpoint, request, &credentials).await?)
     }
 
     fn too_large(&self) -> Error {
-        let limit = self.max_message_size;
-        Error::protocol(format!("a message is larger than {limit} bytes; see `max_message_size`"))
+        events::too_large(self.max_message_size)
     }
 }
 
@@ -338,8 +337,12 @@ impl Transport for HttpTransport {
         Some(self.endpoint.digest())
     }
 
+    fn standstill(&self) -> Arc<Standstill> {
+        self.authorizer.standstill.clone()
+    }
+
     fn credentials(&self) -> BorrowedFuture<'_, Result<Credentials, Error>> {
-        Box::pin(self.authorizer.credentials(None))
+        Box::pin(self.authorizer.credentials())
     }
 
     fn open_standing_stream<'a>(

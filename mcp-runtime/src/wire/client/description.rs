@@ -84,6 +84,18 @@ impl ServerDescription {
         self.declares("resources", "subscribe")
     }
 
+    /// Whether a tool may want to be called as a task of 2025-11-25.
+    pub fn has_legacy_tasks(&self) -> bool {
+        let calls = self.capabilities.get("tasks").map(|tasks| &tasks["requests"]["tools"]["call"]);
+        self.revision.has_sessions() && calls.is_some_and(|calls| !calls.is_null())
+    }
+
+    /// Whether a call's answer may only say that the work goes on.
+    pub fn may_start_tasks(&self) -> bool {
+        let extensions = self.capabilities.get("extensions");
+        self.has_legacy_tasks() || extensions.is_some_and(|all| all.get(key::TASKS).is_some())
+    }
+
     /// The lists whose changes the server announces.
     pub fn changing_lists(&self) -> Vec<Change> {
         let kinds = Kind::ALL.into_iter();

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::jsonrpc::RequestId;
+use crate::jsonrpc::{RequestId, echoed_id};
 use crate::model::Kind;
 use crate::wire::{Change, key, notifications};
 
@@ -27,11 +27,11 @@ impl ServerNotification {
     pub fn read(method: &str, params: &Value) -> Option<Self> {
         Some(match method {
             notifications::PROGRESS => {
-                Self::Progress { token: params[key::PROGRESS_TOKEN].as_u64() }
+                Self::Progress { token: echoed_id(&params[key::PROGRESS_TOKEN]) }
             }
             notifications::LOG => Self::Log,
             notifications::ACKNOWLEDGED => Self::Acknowledged {
-                subscription: params["_meta"][key::SUBSCRIPTION].as_u64(),
+                subscription: echoed_id(&params["_meta"][key::SUBSCRIPTION]),
                 granted: notifications::read_filter(params.get("notifications"))
                     .unwrap_or_default(),
             },
@@ -41,6 +41,13 @@ impl ServerNotification {
             _ => read_change(method, params).map_or(Self::Other, Self::Changed),
         })
     }
+}
+
+/// The request that a log names, if its server is one of ours and was asked to.
+pub(crate) fn take_log_token(params: &mut Value) -> Option<u64> {
+    let token = params.get("_meta")?[key::LOG_TOKEN].as_u64()?;
+    params.as_object_mut()?.remove("_meta");
+    Some(token)
 }
 
 fn read_change(method: &str, params: &Value) -> Option<Change> {

@@ -16,10 +16,22 @@ pub(crate) fn default_capabilities() -> Object {
     ])
 }
 
+/// Takes out the extensions that [`default_capabilities`] declares, and keeps the program's own.
+pub(crate) fn remove_tasks(capabilities: &mut Object) {
+    let defaults = default_capabilities();
+    let is_default =
+        |name: &str| defaults.get("extensions").is_some_and(|all| all.get(name).is_some());
+    let extensions = json::object_at(capabilities, "extensions");
+    extensions.retain(|name, _| !is_default(name));
+    if extensions.is_empty() {
+        capabilities.remove("extensions");
+    }
+}
+
 /// The capabilities in a revision's form.
 fn capabilities_in(revision: Revision, mut capabilities: Object) -> Object {
     if revision.has_sessions() {
-        capabilities.remove("extensions");
+        remove_tasks(&mut capabilities);
     }
     if revision < Revision::V2025_06_18 {
         capabilities.remove("elicitation");
@@ -42,25 +54,31 @@ pub(crate) fn initialize_params(
     )
 }
 
-/// Adds what a modern request must say about its client.
+/// Adds what a modern request must say about its client. Later `capabilities` replace earlier ones.
 pub(crate) fn declare(
     params: &mut Object,
     revision: Revision,
     info: &Implementation,
-    capabilities: &Object,
+    capabilities: [&Object; 2],
     level: Option<Level>,
 ) {
     if !revision.has_sessions() {
         let meta = json::object_at(params, "_meta");
         meta.insert(key::REVISION.into(), revision.as_str().into());
         meta.insert(key::CLIENT_INFO.into(), json!(info));
-        meta.insert(key::CAPABILITIES.into(), capabilities.clone().into());
+        let all = capabilities.into_iter().flatten();
+        let all: Object = all.map(|(name, settings)| (name.clone(), settings.clone())).collect();
+        meta.insert(key::CAPABILITIES.into(), all.into());
         meta.extend(level.map(|level| (key::LOG_LEVEL.into(), level.as_str().into())));
     }
 }
 
 pub(crate) fn ask_for_progress(params: &mut Object, token: u64) {
     json::object_at(params, "_meta").insert(key::PROGRESS_TOKEN.into(), token.into());
+}
+
+pub(crate) fn ask_for_log_token(params: &mut Object, token: u64) {
+    json::object_at(params, "_meta").insert(key::LOG_TOKEN.into(), token.into());
 }
 
 /// Sets what a request carries when it is sent again after `input_required`.

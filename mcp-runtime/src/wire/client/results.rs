@@ -39,6 +39,7 @@ impl ServerResult {
                 }
                 Ok(Self::InputRequired { requests: read_input_requests(requests), state })
             }
+            _ if method == Method::Other => Ok(Self::Complete(result)),
             other => Err(Error::protocol(format!(
                 "the result has the unknown type {}",
                 json::excerpt(&other.to_string())
@@ -73,14 +74,18 @@ pub(crate) struct ListPage {
 
 impl ListPage {
     pub fn read(mut result: Value, list: List) -> Result<Self, Error> {
-        let identifier = match list {
+        let mut items = objects(&mut result, list.member())?;
+        items.retain(|item| Self::identifier(item, list).is_some());
+        Ok(Self { items, next_cursor: take_text(&mut result, "nextCursor") })
+    }
+
+    pub fn identifier(item: &Object, list: List) -> Option<&str> {
+        let member = match list {
             List::Tools | List::Prompts => "name",
             List::Resources => "uri",
             List::Templates => "uriTemplate",
         };
-        let mut items = objects(&mut result, list.member())?;
-        items.retain(|item| item.get(identifier).is_some_and(Value::is_string));
-        Ok(Self { items, next_cursor: take_text(&mut result, "nextCursor") })
+        item.get(member)?.as_str()
     }
 }
 
@@ -118,6 +123,20 @@ pub(crate) fn read_tool_output(mut result: Value) -> Result<ToolOutput, Error> {
 
 const TOOL_RESULT_MEMBERS: [&str; 5] =
     ["content", "structuredContent", "isError", "_meta", "resultType"];
+
+/// A result without what only its revision adds, so that it is the same in both eras.
+pub(crate) fn read_other(result: Value) -> Result<Value, Error> {
+    let mut members = json::object(result);
+    if let Some(Value::Object(meta)) = members.get_mut("_meta") {
+        meta.remove(key::SERVER_INFO);
+    }
+    members.retain(|name, value| match name.as_str() {
+        "_meta" => value.as_object().is_none_or(|meta| !meta.is_empty()),
+        "resultType" => value != "complete",
+        _ => true,
+    });
+    Ok(members.into())
+}
 
 pub(crate) fn read_completion(result: &Value) -> Vec<String> {
     let values = json::items(result["completion"].get("values"));

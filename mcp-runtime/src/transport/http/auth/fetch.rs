@@ -19,7 +19,8 @@ pub(super) struct KeySource {
 impl KeySource {
     pub fn new(url: Url) -> anyhow::Result<Self> {
         // Fetches are minutes apart, by when the other side has closed the connection.
-        let client = web::client_for(&url)?.pool_max_idle_per_host(0);
+        let client =
+            web::client_for(&url, &web::Certificates::default())?.pool_max_idle_per_host(0);
         Ok(Self { url, client: client.build()? })
     }
 

@@ -1,0 +1,23 @@
+//! Short ways to declare options, and to read them.
+
+use clap::{Arg, ArgAction, ArgMatches};
+
+pub(super) fn option(name: &'static str, value_name: &'static str, help: &'static str) -> Arg {
+    Arg::new(name).long(name).value_name(value_name).help(help)
+}
+
+pub(super) fn flag(name: &'static str, help: &'static str) -> Arg {
+    Arg::new(name).long(name).action(ArgAction::SetTrue).help(help)
+}
+
+/// `None` also where the subcommand has no such option.
+pub(super) fn one<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, name: &str) -> Option<T> {
+    matches.try_get_one(name).ok().flatten().cloned()
+}
+
+pub(super) fn many<T>(matches: &ArgMatches, name: &str) -> impl Iterator<Item = T>
+where
+    T: Clone + Send + Sync + 'static,
+{
+    matches.try_get_many(name).ok().flatten().into_iter().flatten().cloned()
+}
