@@ -26,7 +26,7 @@ async def tool_names(session: Session) -> list[str]:
 async def lists_its_tools(session: Session) -> None:
     names = await tool_names(session)
     expected = ["count_words", "find_duplicates", "process_documents", "save_document", "search"]
-    assert names == expected, names
+    assert names == ["cancel_job", *expected, "wait_for_job"], names
 
 
 async def reports_progress_then_a_result_that_fits_its_schema(session: Session) -> None:
@@ -42,7 +42,9 @@ async def reports_progress_then_a_result_that_fits_its_schema(session: Session) 
     await until(lambda: len(steps) >= 4)
     assert steps == [(1, 4), (2, 4), (3, 4), (4, 4)], steps
     expected = {"processed": 2, "skipped": 1, "unreadable": 1, "left_out": 0, "words": 8}
-    assert result.structured_content == expected, result
+    structure = dict(result.structured_content or {})
+    assert len(structure.pop("_warnings")) == 2, result
+    assert structure == expected, result
 
 
 async def logs_each_file(session: Session) -> None:

@@ -25,7 +25,7 @@ async function toolNames({ client }: Session) {
 export const documents: Record<string, Check> = {
   async "lists its tools"(session) {
     const names = ["count_words", "find_duplicates", "process_documents", "save_document", "search"];
-    assert.deepEqual(await toolNames(session), names);
+    assert.deepEqual(await toolNames(session), ["cancel_job", ...names, "wait_for_job"]);
   },
 
   async "reports progress, then a result that fits its schema"(session) {
@@ -38,7 +38,8 @@ export const documents: Record<string, Check> = {
     const steps = reports.filter((report) => report.progress > 0);
     assert.deepEqual(steps.map((step) => `${step.progress}/${step.total}`), ["1/4", "2/4", "3/4", "4/4"]);
     const expected = { processed: 2, skipped: 1, unreadable: 1, left_out: 0, words: 8 };
-    assert.deepEqual(result.structuredContent, expected);
+    const { _warnings, ...structure } = result.structuredContent as { _warnings: string[] };
+    assert.deepEqual([structure, _warnings.length], [expected, 2]);
   },
 
   async "names its phases"(session) {
