@@ -54,6 +54,12 @@ mod migrating {}
 #[doc = include_str!("../docs/client.md")]
 mod client {}
 
+#[doc = include_str!("../docs/logging-in.md")]
+mod logging_in {}
+
+#[doc = include_str!("../docs/host-files.md")]
+mod host_files {}
+
 #[doc = include_str!("../docs/testing.md")]
 mod testing {}
 

@@ -41,7 +41,10 @@ async fn the_log_level_and_the_revision_can_be_chosen() {
 
 #[tokio::test]
 async fn a_failure_exits_with_one() {
-    run(&mut fixture(&["call", "fail"])).await.assert_failed(1, "error: the disk is full");
+    for level in ["info", "emergency"] {
+        let ran = run(&mut fixture(&["call", "fail", "--log-level", level])).await;
+        assert_eq!((ran.code, &*ran.stderr), (Some(1), "error: the disk is full\n"));
+    }
     run(&mut fixture(&["call", "absent", "x=1"])).await.assert_failed(1, "absent");
 
     let ran = run(&mut fixture(&["call", "fail", "--json"])).await;

@@ -201,6 +201,19 @@ fn awkward() -> Vec<Tool> {
     ]
 }
 
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Parcel {
+    /// Its weight.
+    kilos: f64,
+    inner: Option<Vec<Parcel>>,
+}
+
+/// Weigh a parcel.
+#[mcp::tool]
+fn weigh(parcel: Parcel) -> String {
+    format!("{} {}", parcel.kilos, parcel.inner.iter().flatten().count())
+}
+
 fn main() -> ExitCode {
     let server = Server::new("fixture", "1.2.3")
         .tools(mcp::tools![
@@ -210,6 +223,7 @@ fn main() -> ExitCode {
         .resources(mcp::resources![text, counted]);
     match std::env::var("FIXTURE").unwrap_or_default().as_str() {
         "awkward" => server.tools(awkward()).run_cli(),
+        "nested" => server.tools(mcp::tools![weigh]).run_cli(),
         "tasks" => server.tools(mcp::tools![job, overnight]).run_cli(),
         "jobs" => server.tools(job_server::tools()).run_cli(),
         "mistaken" => server.tools(mcp::tools![echo]).run_cli(),

@@ -25,6 +25,13 @@ async fn list_shows_everything_with_its_arguments() {
 }
 
 #[tokio::test]
+async fn list_shows_the_fields_of_a_struct_even_if_it_holds_itself() {
+    let ran = run(fixture(&["list"]).env("FIXTURE", "nested")).await;
+    let fields = "\n          kilos: <number>  Its weight.\n          [inner: <list of object>]\n              kilos: ";
+    assert!(ran.success().contains(fields), "{}", ran.stdout);
+}
+
+#[tokio::test]
 async fn list_leaves_out_what_a_server_lacks() {
     let ran = run(&mut program("documents", &["list"])).await;
     assert!(ran.success().contains("find_duplicates") && !ran.stdout.contains("Prompts"));

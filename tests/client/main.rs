@@ -9,13 +9,18 @@ mod changes;
 mod decoding;
 mod feedback;
 mod fixtures;
+mod habits;
 mod handshake;
+mod host_files;
 mod job_server;
 mod jobs;
+mod leftovers;
+mod methods;
 mod mock;
 #[cfg(unix)]
 mod process;
 mod requests;
+mod subscriptions;
 mod testing;
 mod time;
 mod warnings;

@@ -218,3 +218,51 @@ async fn end_of_the_runtime_ends_the_group() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_child_that_dies_is_started_again_and_its_call_is_not_repeated() {
+    let folder = tempfile::tempdir().unwrap();
+    let on_call = r#"echo >> calls; case $line in *'"die"'*) echo out of tea >&2; exit 3 ;; esac; reply '"result":{"content":[]}'"#;
+    let command = Script { on_call, ..PLAIN }.command(folder.path());
+    let client = soon(Client::builder().restart(true).connect_stdio(command)).await.unwrap();
+    for _ in 0..2 {
+        assert_mentions(
+            &soon(client.call("die", ())).await.unwrap_err().to_string(),
+            &["status: 3", "out of tea"],
+        );
+        soon(client.call("t", ())).await.unwrap();
+    }
+    soon(client.close()).await;
+    let starts = lines(folder.path(), "starts");
+    assert_eq!((starts.len(), lines(folder.path(), "calls").len()), (3, 4));
+    assert!(starts.iter().all(|process| state(process).is_empty()));
+}
+
+#[tokio::test]
+async fn a_child_that_never_worked_is_not_restarted() {
+    let folder = tempfile::tempdir().unwrap();
+    let command = Script { at_start: "exit 4", ..PLAIN }.command(folder.path());
+    let outcome =
+        soon(Client::builder().revision(LEGACY).restart(true).connect_stdio(command)).await;
+    assert_mentions(&outcome.unwrap_err().to_string(), &["status: 4"]);
+    assert_eq!(lines(folder.path(), "starts").len(), 1);
+}
+
+#[tokio::test]
+async fn a_child_that_the_terminal_stops_fails_with_that_cause() {
+    // The tests may have no terminal, so the script sends what one would.
+    for script in [
+        Script { at_start: "kill -s TTIN 0", ..PLAIN },
+        Script { on_call: "kill -s TTOU 0", ..PLAIN },
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        let outcome = soon(async {
+            Client::builder()
+                .connect_stdio(script.command(folder.path()))
+                .await?
+                .call("t", ())
+                .await
+        });
+        assert_mentions(&outcome.await.unwrap_err().to_string(), &["terminal", "password"]);
+    }
+}

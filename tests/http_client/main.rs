@@ -2,14 +2,20 @@
 
 mod caching;
 mod calls;
+mod certificates;
+mod habits;
 mod headers;
+mod issuer;
 #[path = "../client/job_server.rs"]
 mod job_server;
 mod jobs;
+mod login;
+mod old_transport;
 mod refusals;
 mod sessions;
 mod site;
 mod streams;
+mod token_store;
 mod tokens;
 
 use std::time::Duration;

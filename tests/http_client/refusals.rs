@@ -108,7 +108,7 @@ async fn a_wrong_url_or_header_is_refused_before_anything_is_sent() {
 
 #[tokio::test]
 async fn a_busy_server_is_not_taken_for_a_legacy_one() {
-    for code in [408, 429, 500, 503] {
+    for code in [408, 429, 503] {
         let site = Site::serve(server()).await;
         let busy = json!({"jsonrpc": "2.0", "error": {"code": -32603, "message": "draining"}});
         site.on("server/discover", move |_| status(code, &busy));

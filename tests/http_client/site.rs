@@ -1,5 +1,6 @@
 //! A loopback HTTP server that records every request, and can cut the responses that are open.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 
@@ -25,6 +26,8 @@ pub struct Seen {
     pub path: String,
     pub headers: HeaderMap,
     pub body: Value,
+    /// The fields of the query and of a form.
+    pub fields: HashMap<String, String>,
     pub time: Instant,
 }
 
@@ -75,7 +78,12 @@ impl Site {
         let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
         let method = body["method"].as_str().unwrap_or(head.method.as_str()).into();
         let (path, headers) = (head.uri.path().into(), head.headers.clone());
-        let seen = Seen { method, path, headers, body, time: Instant::now() };
+        let forms = [head.uri.query().unwrap_or_default().as_bytes(), &bytes];
+        let fields = forms
+            .into_iter()
+            .flat_map(|form| url::form_urlencoded::parse(form).into_owned())
+            .collect();
+        let seen = Seen { method, path, headers, body, fields, time: Instant::now() };
         let (script, service) = self.behaviour.lock().unwrap().clone();
         let scripted = script(&seen);
         self.seen.send_modify(|all| all.push(seen));

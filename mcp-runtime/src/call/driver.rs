@@ -80,7 +80,9 @@ pub(crate) fn drive<T>(
                     work = Some(start());
                 }
                 let polled = work.as_mut().map(|work: &mut Work<T>| work.as_mut().poll(cx));
-                polled.unwrap_or(Poll::Pending).map(ending_of)
+                let polled = polled.unwrap_or(Poll::Pending).map(ending_of);
+                drop(work.take_if(|_| polled.is_ready()));
+                polled
             });
             exchange.is_being_polled.store(false, Relaxed);
             match polled {
@@ -90,7 +92,9 @@ pub(crate) fn drive<T>(
                 None => ending = Ending::Panicked,
             }
         }
-        contain(exchange, || drop((start.take(), work.take())));
+        if start.is_some() || work.is_some() {
+            contain(exchange, || drop((start.take(), work.take())));
+        }
         Poll::Ready(if exchange.stopped.is_raised() { Ending::Stopped } else { ending })
     })
 }

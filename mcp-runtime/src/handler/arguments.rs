@@ -34,6 +34,8 @@ impl Json<'_> {
 pub struct Arguments<'a> {
     input: Option<&'a Input>,
     members: Value,
+    /// Whether any one of them can be too large to copy.
+    is_large: bool,
     pub(crate) ctx: Context,
     pub(super) findings: Findings,
     /// A fault of the server rather than of the call.
@@ -42,7 +44,8 @@ pub struct Arguments<'a> {
 
 impl<'a> Arguments<'a> {
     pub(super) fn new(input: Option<&'a Input>, members: Value, ctx: Context) -> Self {
-        Self { input, members, ctx, findings: Findings::default(), failure: None }
+        let is_large = json::count(&members) > MOST_COPIED;
+        Self { input, members, is_large, ctx, findings: Findings::default(), failure: None }
     }
 
     pub(super) fn take_all(&mut self) -> Value {
@@ -61,14 +64,15 @@ impl<'a> Arguments<'a> {
     /// Moves a string argument into `slot`, if that is an `Option` of a string. Reading would copy
     /// it, and it may be megabytes long.
     pub(crate) fn move_text(&mut self, parameter: usize, slot: &mut dyn Any) -> bool {
+        if !slot.is::<Option<String>>() && !slot.is::<Option<Box<str>>>() {
+            return false;
+        }
         let argument = self.input().name_of(parameter).and_then(|name| self.members.get_mut(name));
         let Some(Value::String(text)) = argument else { return false };
         if let Some(slot) = slot.downcast_mut::<Option<String>>() {
             *slot = Some(std::mem::take(text));
         } else if let Some(slot) = slot.downcast_mut::<Option<Box<str>>>() {
             *slot = Some(std::mem::take(text).into());
-        } else {
-            return false;
         }
         true
     }
@@ -82,7 +86,8 @@ impl<'a> Arguments<'a> {
         parameter: usize,
         read: &mut dyn FnMut(Json<'_>) -> Result<(), Misfit>,
     ) {
-        let named = self.input().name_of(parameter).and_then(|name| self.members.get_mut(name));
+        let name = self.input().name_of(parameter).filter(|_| self.is_large);
+        let named = name.and_then(|name| self.members.get_mut(name));
         if let Some(value) = named.filter(|value| json::count(value) > MOST_COPIED) {
             let text = value.to_string();
             if read(Json::Owned(value.take())).is_ok() {

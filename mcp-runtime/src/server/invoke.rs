@@ -24,15 +24,20 @@ pub(super) fn call(
     span: Span,
 ) -> Execution {
     let Invocation { definition, mut arguments, digits, uri, mut alarms } = call;
+    // `start` only borrows these, or each call in flight would have room for them twice.
+    let (mut ctx, uri) = (Some(ctx), uri.into_boxed_str());
     let execution = async move {
-        let (exchange, config, definition, uri) = (&working.0, &running.config, &definition, &uri);
+        let (exchange, config, definition, uri) = (&working.0, &running.config, &definition, &*uri);
         let shows_warnings =
             definition.shows_warnings || config.shows_warnings && definition.kind == Kind::Tool;
         if shows_warnings && !exchange.keeps(Level::Warning) {
             exchange.keep_logs(Some(Level::Warning));
         }
         set_alarms(exchange, definition, &mut alarms);
+        let input = (&mut arguments, &digits, &mut ctx);
         let start = move || -> Work<Outcome> {
+            let (mut arguments, digits) = (input.0.take(), input.1);
+            let ctx = input.2.take().expect("a call starts once");
             let refusal = definition.check(&mut arguments, digits.as_deref(), &config.ignored_keys);
             match refusal.err() {
                 refusal if !config.wrappers.is_empty() => {

@@ -1,5 +1,7 @@
 //! The notifications that a server sends.
 
+use std::num::NonZeroU64;
+
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -21,7 +23,7 @@ pub(crate) fn write_log(
     level: Level,
     logger: &str,
     data: &(impl Serialize + ?Sized),
-    token: Option<u64>,
+    token: Option<NonZeroU64>,
 ) {
     out.extend_from_slice(
         br#"{"jsonrpc":"2.0","method":"notifications/message","params":{"level":""#,

@@ -1,6 +1,7 @@
 //! What a request says in `_meta`, or its handshake for it: its revision, its client, and the feedback that it wants.
 
 use std::cell::RefCell;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
@@ -94,7 +95,7 @@ pub(crate) struct RequestMeta {
     pub revision: Revision,
     pub peer: Arc<Peer>,
     pub logs: LogFilter,
-    pub log_token: Option<u64>,
+    pub log_token: Option<NonZeroU64>,
     /// `_meta` without the keys that the fields above stand for.
     pub rest: Object,
 }

@@ -32,7 +32,7 @@ function isOfRemovedMethod({ status, errorMessage }: Check): boolean {
 
 /** Runs a scenario, prints the verdict on it, and returns whether it passed. */
 function judge(name: string): boolean {
-  const logPath = join(folder, `${name}.log`);
+  const logPath = join(folder, `${name.replace("/", "-")}.log`);
   const log = openSync(logPath, "w");
   const command = pathIn("EXAMPLES", "conformance_client");
   const args = ["--command", command, "--scenario", name, "--spec-version", revision, "--output-dir", folder];
