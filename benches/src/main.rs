@@ -12,7 +12,7 @@ mod stdio;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use package::{Scratch, Side, stripped_size};
 use process::Process;
@@ -23,11 +23,12 @@ const SIDES: [Side; 2] = [Side::Ours, Side::Rmcp];
 const MIB: usize = 1 << 20;
 
 type Part = fn(&Run) -> Result<()>;
-const PARTS: [(&str, Part); 5] = [
+const PARTS: [(&str, Part); 6] = [
     ("stdio", Run::stdio),
     ("http", Run::http),
     ("extras", Run::extras),
     ("jobs", Run::jobs),
+    ("gateway", Run::gateway),
     ("build", Run::build),
 ];
 
@@ -37,7 +38,7 @@ fn main() -> Result<()> {
         match PARTS.iter().find(|(name, _)| *name == word) {
             Some(part) => parts.push(*part),
             None if word == "--tiny" => run.is_tiny = true,
-            None => bail!("usage: mcp-bench [--tiny] [stdio] [http] [extras] [jobs] [build]"),
+            None => bail!("usage: mcp-bench [--tiny] [stdio] [http] [extras] [jobs] [gateway] [build]"),
         }
     }
     if run.is_tiny {
@@ -184,6 +185,31 @@ impl Run {
         let server = &mut Process::start(&program, &[&window.to_string()])?;
         let idle = stdio::idle_waits(server, self.count(1000), Duration::from_millis(window))?;
         println!("| 1,000 jobs, each with an idle wait, CPU in 2 s | | {} | |", Seconds.show(idle));
+        Ok(())
+    }
+
+    fn gateway(&self) -> Result<()> {
+        let (direct, ours) = (self.program(Side::Ours, "stdio")?, self.program(Side::Ours, "gateway")?);
+        let python: PathBuf = std::env::var_os("FASTMCP_PYTHON").context("set FASTMCP_PYTHON to a Python that has FastMCP")?.into();
+        let (upstream, proxy) = (&*direct.to_string_lossy(), concat!(env!("CARGO_MANIFEST_DIR"), "/servers/fastmcp_proxy.py"));
+        let subjects: [(_, &[&str], _); 5] = [
+            (&direct, &[], 3000),
+            (&ours, &[upstream, "1"], 3000),
+            (&python, &[proxy, upstream], 300),
+            (&ours, &[upstream, "2"], 3000),
+            (&ours, &[upstream, "20"], 3000),
+        ];
+        let [[direct, _], [our_time, our_cpu], [their_time, their_cpu], [_, of_two], [_, of_twenty]] =
+            alternate(self.rounds(5), subjects, |(program, arguments, calls)| {
+                let server = &mut Process::start(program, arguments)?;
+                let time = stdio::round_trip(server, "add", self.count(*calls))?;
+                Ok([time, stdio::pipelined(server, "add", self.count(*calls * 4))?])
+            })?;
+        heading(&["through a gateway", "first", "second", "ratio"]);
+        pair("round trip: direct; through ours", Seconds, direct, our_time);
+        pair("round trip: ours; FastMCP's proxy", Seconds, our_time, their_time);
+        pair("pipelined, CPU per call: ours; FastMCP's proxy", Seconds, our_cpu, their_cpu);
+        pair("pipelined, CPU per call: 2 upstreams; 20", Seconds, of_two, of_twenty);
         Ok(())
     }
 

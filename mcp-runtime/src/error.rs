@@ -207,6 +207,13 @@ impl Error {
         this
     }
 
+    /// Another server's error, as if a handler had chosen it.
+    #[allow(dead_code, reason = "only a gateway passes errors on")]
+    pub(crate) fn passed_on(mut self) -> Self {
+        Arc::make_mut(&mut self.0).received = false;
+        self
+    }
+
     /// The protocol error that a handler chose, wherever it stands in the chain of causes.
     pub(crate) fn chosen_in<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a Self> {
         causes(error)

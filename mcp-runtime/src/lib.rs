@@ -45,6 +45,8 @@ mod server;
 
 mod transport;
 
+#[cfg(feature = "gateway")]
+mod gateway;
 #[cfg(feature = "config")]
 mod host_files;
 
@@ -71,9 +73,11 @@ pub use client::Elicitation;
 #[cfg(all(feature = "client", feature = "tasks"))]
 pub use client::Started;
 pub use error::{Error, ErrorKind};
+#[cfg(feature = "gateway")]
+pub use gateway::Upstream;
 #[doc(hidden)]
 pub use handler::OneServiceBlockPerTypeSoMergeThem;
-pub use handler::{Completion, Outcome, Prompt, Resource, Service, Tool};
+pub use handler::{Completion, Item, ItemKind, Outcome, Prompt, Resource, Service, Tool};
 #[cfg(feature = "config")]
 pub use host_files::{Config, ServerEntry};
 pub use jsonrpc::RequestId;
@@ -82,7 +86,7 @@ pub use model::{
     CacheHint, Content, Implementation, Level, Message, Notification, ResourceContents,
     ResourceInfo, Revision, Role, ToolOutput,
 };
-pub use server::{Call, Next, Server, ServerHandle};
+pub use server::{Call, Ending, Next, Report, Server, ServerHandle};
 #[cfg(feature = "process")]
 pub use transport::command::Run;
 #[cfg(feature = "auth")]

@@ -4,6 +4,7 @@ mod arguments;
 mod calls;
 mod check;
 mod common_types;
+mod dev;
 mod downloads;
 #[path = "../support/executables.rs"]
 mod executables;
@@ -12,11 +13,14 @@ mod process;
 mod questions;
 mod remote;
 #[cfg(unix)]
+mod serve;
+#[cfg(unix)]
 mod signals;
 mod subcommands;
 mod tasks;
 #[cfg(unix)]
 mod terminal;
+mod tenants;
 mod tracker;
 
 /// The newest revision of each era.

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 static EXECUTABLES: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
-    let examples = ["cli-fixture", "documents", "downloads", "notes", "tracker"];
+    let examples = ["cli-fixture", "documents", "downloads", "notes", "tenants", "tracker"];
     let targets = examples.map(|name| format!("--example={name}"));
     crate::executables::build(targets.into_iter().chain(["--bin=mcp".into()]))
 });
@@ -101,11 +101,30 @@ pub async fn line_with(stream: &mut Option<impl AsyncRead + Unpin>, text: &str) 
     }
 }
 
+/// Turns a wait that would never end into a failure.
+pub async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
+    let waiting = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    timeout(PATIENCE, waiting).await.expect("it never happened");
+}
+
+pub async fn tool_names(client: &mcp::Client) -> Vec<String> {
+    client.list_tools().await.unwrap().iter().map(|tool| tool.name().into()).collect()
+}
+
+/// The URL that a program with `--http` has printed.
+pub async fn url_of(server: &mut Child) -> String {
+    line_with(&mut server.stdout, "").await.strip_prefix("Listening on ").unwrap().into()
+}
+
 /// Serves a variant of the fixture on a free loopback port, and gives its URL.
 pub async fn listen(variant: &str) -> (Child, String) {
     let mut server = fixture(&["--http", "127.0.0.1:0"]).env("FIXTURE", variant).spawn().unwrap();
-    let line = line_with(&mut server.stdout, "").await;
-    (server, line.strip_prefix("Listening on ").unwrap().into())
+    let url = url_of(&mut server).await;
+    (server, url)
 }
 
 #[cfg(unix)]

@@ -14,10 +14,17 @@ export function pathIn(variable: "EXAMPLES" | "HOSTS" | "PICTURES" | "SCRATCH", 
 }
 
 /** Serves an example on a free loopback port for as long as `work` takes. */
-export async function overHttp<T>(example: string, args: string[], work: (url: URL) => Promise<T>) {
-  const server = spawn(pathIn("EXAMPLES", example), [...args, "--http", "127.0.0.1:0"], {
-    stdio: ["ignore", "pipe", "inherit"],
-  });
+export function overHttp<T>(example: string, args: string[], work: (url: URL) => Promise<T>) {
+  return listening(example, [...args, "--http", "127.0.0.1:0"], work);
+}
+
+/** The same, with `mcp serve` in front of the server that these arguments name. */
+export function throughGateway<T>(args: string[], work: (url: URL) => Promise<T>) {
+  return listening("../mcp", ["serve", "--http", "127.0.0.1:0", "--start-timeout", "1m", ...args], work);
+}
+
+async function listening<T>(example: string, args: string[], work: (url: URL) => Promise<T>) {
+  const server = spawn(pathIn("EXAMPLES", example), args, { stdio: ["ignore", "pipe", "inherit"] });
   await once(server, "spawn");
   const exited = once(server, "exit");
   try {

@@ -78,7 +78,7 @@ impl Context {
         self.notify_with(N::METHOD, model::params_of(notification))
     }
 
-    fn notify_with(&self, method: &'static str, params: Result<Object, String>) -> Delivery {
+    pub(crate) fn notify_with(&self, method: &str, params: Result<Object, String>) -> Delivery {
         match params {
             Ok(params) => Delivery::queue(&self.exchange, method, Urgency::Ordinary, &|out| {
                 jsonrpc::write_call(out, None, method, &params);

@@ -16,7 +16,7 @@ pub struct Delivery(Option<Box<Held>>);
 /// A message for which there was no room. It is lost, and counted, if it is dropped unsent.
 struct Held {
     exchange: Arc<Exchange>,
-    method: &'static str,
+    method: String,
     message: Vec<u8>,
     urgency: Urgency,
     outcome: Result<(), DropReason>,
@@ -31,7 +31,7 @@ impl Drop for Held {
         }
         path.lost_logs += u64::from(self.method == notifications::LOG);
         drop(path);
-        self.exchange.host().drops().outbound(self.method, reason);
+        self.exchange.host().drops().outbound(&self.method, reason);
     }
 }
 
@@ -41,7 +41,7 @@ impl Delivery {
     /// Queues the notification that `write` encodes.
     pub(super) fn queue(
         exchange: &Arc<Exchange>,
-        method: &'static str,
+        method: &str,
         urgency: Urgency,
         write: &dyn Fn(&mut Vec<u8>),
     ) -> Delivery {
@@ -50,7 +50,7 @@ impl Delivery {
             match exchange.push(out, urgency) {
                 Ok(()) => Delivery::DONE,
                 outcome @ Err(DropReason::QueueFull) => {
-                    let (exchange, message) = (exchange.clone(), out.clone());
+                    let (exchange, method, message) = (exchange.clone(), method.into(), out.clone());
                     Delivery(Some(Box::new(Held { exchange, method, message, urgency, outcome })))
                 }
                 // The logs of a task are meant for `tracing` alone.

@@ -23,6 +23,8 @@ pub enum DropReason {
     IllegalProgress,
     /// The peer has no open stream that could carry it.
     NoStream,
+    /// A mounted server sent it while several calls were running, and did not say for which.
+    UnknownCall,
 }
 
 impl DropReason {
@@ -50,6 +52,7 @@ impl DropReason {
             (Self::IllegalProgress, Direction::Outbound) => {
                 "give `report_progress` finite values that rise, or use `ctx.phase` to count anew"
             }
+            (Self::UnknownCall, _) => "mount that server by HTTP, where each call has a stream of its own",
             (Self::NoStream, _) => "the client must keep an event stream open",
         }
     }
@@ -64,6 +67,7 @@ impl fmt::Display for DropReason {
             Self::RequestEnded => "its request has ended",
             Self::QueueFull => "the queue is full",
             Self::IllegalProgress => "progress must be finite and strictly rising",
+            Self::UnknownCall => "its call is not known",
             Self::NoStream => "no stream is open",
         })
     }

@@ -54,6 +54,10 @@ pub(crate) trait Host: Any + Send + Sync {
     fn runtime(&self) -> Option<&Handle>;
     /// The `tracing` events that go to clients.
     fn forwarded(&self) -> Option<&Targets>;
+    /// The server's filters, whose type only it knows.
+    fn filters(&self) -> Option<&dyn Any> {
+        None
+    }
 }
 
 impl dyn Host {

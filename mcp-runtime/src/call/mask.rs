@@ -20,6 +20,11 @@ pub(crate) struct Secrets {
 }
 
 impl Secrets {
+    pub fn copy(&self) -> Self {
+        let values = self.values.read().clone();
+        Self { any: AtomicBool::new(!values.is_empty()), values: RwLock::new(values) }
+    }
+
     pub fn add(&self, secret: &str) {
         // A secret that was read from a file ends in a line break that its uses lack.
         let secret = secret.trim();

@@ -81,7 +81,21 @@ impl Context {
         if !self.exchange.wants_progress.load(Relaxed) {
             return Ok(());
         }
-        offer(&self.exchange, report, may_repeat)
+        let limits = self.exchange.host().limits();
+        offer(&self.exchange, report, may_repeat, (limits.progress_step, limits.progress_interval))
+    }
+
+    /// Passes on another server's report, which that has merged as it saw fit.
+    #[allow(dead_code, reason = "only a gateway has those")]
+    pub(crate) fn relay_progress(&self, done: f64, total: Option<f64>, message: Option<&str>) {
+        if self.exchange.wants_progress.load(Relaxed) {
+            let mut message = message.map(String::from);
+            message.iter_mut().for_each(|text| self.exchange.mask().text(text));
+            let report = Report { done, total, message: message.map(Arc::from) };
+            if let Err(reason) = offer(&self.exchange, report, true, (0.0, Duration::ZERO)) {
+                self.exchange.host().drops().outbound(notifications::PROGRESS, reason);
+            }
+        }
     }
 
     /// Iterates, and reports each item once it is finished, which is when the next is asked for.
@@ -206,7 +220,7 @@ impl<I: Iterator> Iterator for Track<I> {
     }
 }
 
-fn offer(exchange: &Arc<Exchange>, report: Report, may_repeat: bool) -> Result<(), DropReason> {
+fn offer(exchange: &Arc<Exchange>, report: Report, may_repeat: bool, (step, interval): (f64, Duration)) -> Result<(), DropReason> {
     let limits = exchange.host().limits();
     let mut path = exchange.path.lock();
     if !path.is_open() {
@@ -216,7 +230,7 @@ fn offer(exchange: &Arc<Exchange>, report: Report, may_repeat: bool) -> Result<(
     if may_repeat && meter.latest() == Some(report.done) {
         return Ok(());
     }
-    let due = match meter.offer(report, limits.progress_step, limits.progress_interval) {
+    let due = match meter.offer(report, step, interval) {
         Verdict::Illegal => return Err(DropReason::IllegalProgress),
         Verdict::SendAt(due) => due,
         Verdict::Send if path.flush_progress(&exchange.meta, Urgency::Ordinary) => {

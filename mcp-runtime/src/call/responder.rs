@@ -8,13 +8,13 @@ use crate::error::Error;
 use crate::jsonrpc::RequestId;
 use crate::model::Revision;
 use crate::sync::Mutex;
-use crate::wire;
+use crate::wire::{self, ResultKind};
 
 /// What kind of response it is, for a transport that says so outside the message.
 #[derive(Clone, Copy)]
 #[allow(dead_code, reason = "a byte stream has no head")]
 pub(crate) enum Head<'a> {
-    Result,
+    Result(ResultKind),
     /// A method has refused the request, or failed.
     Error(&'a Error),
     /// The message was refused for its form, before any method saw it.
@@ -72,7 +72,18 @@ impl Responder {
 
     /// Sends the result that `write` encodes.
     pub fn send(self, write: impl FnOnce(&mut Vec<u8>)) {
-        self.send_with(Head::Result, write);
+        self.send_result(ResultKind::Complete, write);
+    }
+
+    pub fn send_result(self, kind: ResultKind, write: impl FnOnce(&mut Vec<u8>)) {
+        self.send_with(Head::Result(kind), write);
+    }
+
+    /// Has `report` see the head of the response before that is sent, or `None` if there is none.
+    pub fn reporting(self, report: impl FnOnce(Option<Head<'_>>) + Send + 'static) -> Self {
+        let (origin, is_in_batch) = (self.origin.clone(), self.is_in_batch);
+        let channel = Arc::new(Reporting { report: Mutex::new(Some(Box::new(report))), responder: self });
+        Self { channel, origin, is_in_batch }
     }
 
     pub fn refuse(self, revision: Option<Revision>, id: Option<&RequestId>, error: &Error) {
@@ -97,6 +108,41 @@ impl Responder {
 impl Drop for Responder {
     fn drop(&mut self) {
         self.channel.release();
+    }
+}
+
+type Report = Box<dyn FnOnce(Option<Head<'_>>) + Send>;
+
+struct Reporting {
+    report: Mutex<Option<Report>>,
+    responder: Responder,
+}
+
+impl Reporting {
+    fn report(&self, head: Option<Head<'_>>) {
+        let report = self.report.lock().take();
+        if let Some(report) = report {
+            report(head);
+        }
+    }
+}
+
+impl Channel for Reporting {
+    fn outbox(&self) -> &Outbox {
+        self.responder.channel.outbox()
+    }
+
+    fn notify(&self, message: &[u8], urgency: Urgency) -> Result<(), PushError> {
+        self.responder.channel.notify(message, urgency)
+    }
+
+    fn respond(&self, head: Head<'_>, response: &mut Vec<u8>) {
+        self.report(Some(head));
+        self.responder.channel.respond(head, response);
+    }
+
+    fn release(&self) {
+        self.report(None);
     }
 }
 
@@ -128,7 +174,7 @@ impl Drop for Batch {
         let mut array = self.array.lock();
         if !array.is_empty() {
             array.push(b']');
-            self.responder.channel.respond(Head::Result, &mut array);
+            self.responder.channel.respond(Head::Result(ResultKind::Complete), &mut array);
         }
     }
 }

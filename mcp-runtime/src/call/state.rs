@@ -57,6 +57,10 @@ impl States {
         let _values = std::mem::take(&mut *self.0.write());
     }
 
+    pub fn copy(&self) -> Self {
+        Self(RwLock::new(self.0.read().clone()))
+    }
+
     pub fn has(&self, id: TypeId) -> bool {
         self.0.read().contains_key(&id)
     }

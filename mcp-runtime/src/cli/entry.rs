@@ -1,20 +1,16 @@
 //! The entry points that read the command line.
 
 use std::ffi::OsString;
-use std::io::Write;
-use std::pin::pin;
 use std::process::ExitCode;
-
-use tokio::net::TcpListener;
-use tokio::signal::ctrl_c;
 
 use super::grammar::{self, BinaryMode, Mode};
 use super::screen::Screen;
-use super::session::{self, INTERRUPTED, Target};
+use super::exit_status::MISUSED;
+use super::serving::bind;
+use super::session::{self, Target};
 use crate::error::Error;
 use crate::server::Server;
 use crate::transport::run::run_program;
-use crate::transport::signals::Signals;
 
 impl Server {
     /// Does what the command line says, in a runtime of its own, as the whole of `main`.
@@ -76,40 +72,10 @@ impl Server {
     async fn serve_as(self, mode: Mode, screen: Screen) -> Result<ExitCode, Error> {
         match mode {
             Mode::Stdio => self.serve_stdio_as_program().await,
-            Mode::Http(address) => self.serve_until_interrupted(&address, &screen).await,
+            Mode::Http(address) => self.serve_until_interrupted(bind(&address).await?, &screen).await,
             Mode::Client(invocation) => {
                 Ok(session::run(Target::Own(Box::new(self)), invocation, screen).await)
             }
-        }
-    }
-
-    async fn serve_until_interrupted(
-        self,
-        address: &str,
-        screen: &Screen,
-    ) -> Result<ExitCode, Error> {
-        let failed = |error| Error::connection(format!("cannot listen on {address}: {error}"));
-        let listener = TcpListener::bind(address).await.map_err(failed)?;
-        let url =
-            format!("http://{}{}", listener.local_addr().map_err(failed)?, self.served_path());
-        let (signals, handle) = (Signals::of(&self), self.handle());
-        let mut serving = pin!(self.serve_http_on(listener));
-
-        // Polled last, so the line appears only once the set-up is sound and signals are caught.
-        let announce = async {
-            let _ = writeln!(std::io::stdout(), "Listening on {url}");
-            std::future::pending::<()>().await;
-        };
-        tokio::select! {
-            biased;
-            outcome = serving.as_mut() => return outcome.map(|()| ExitCode::SUCCESS),
-            _ = ctrl_c(), if signals == Signals::Caught => handle.shutdown(),
-            () = announce => {}
-        }
-        tokio::select! {
-            biased;
-            outcome = serving => outcome.map(|()| ExitCode::SUCCESS),
-            () = session::second_interrupt(screen) => Ok(INTERRUPTED.into()),
         }
     }
 }
@@ -121,13 +87,18 @@ pub fn run_binary() -> ExitCode {
         Err(usage) => return explain(&usage),
     };
     let screen = Screen::new();
-    screen.show_tracing();
+    // A server's stderr may never be read, and `run_program` prints in a way that bears that.
+    if matches!(mode, BinaryMode::Client(..) | BinaryMode::Login(_)) {
+        screen.show_tracing();
+    }
     run_program(async {
         Ok(match mode {
             BinaryMode::Client(invocation, remote) => {
                 session::run(Target::Remote(remote), invocation, screen).await
             }
             BinaryMode::Login(command) => command.run(screen).await,
+            BinaryMode::Serve(command) => command.run(screen).await?,
+            BinaryMode::Dev(command) => command.run().await?,
         })
     })
 }
@@ -135,5 +106,5 @@ pub fn run_binary() -> ExitCode {
 /// Prints the help, the version or a mistake.
 fn explain(usage: &clap::Error) -> ExitCode {
     let _ = usage.print();
-    if usage.use_stderr() { session::MISUSED.into() } else { ExitCode::SUCCESS }
+    if usage.use_stderr() { MISUSED.into() } else { ExitCode::SUCCESS }
 }

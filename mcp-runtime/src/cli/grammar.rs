@@ -6,6 +6,8 @@ use std::time::Duration;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
 use super::arguments::Assignment;
+use super::dev::DevCommand;
+use super::serve::ServeCommand;
 use super::login::{self, LoginCommand};
 use super::options::{flag, many, one, option};
 use super::remote::Remote;
@@ -42,6 +44,8 @@ pub(super) enum Action {
 pub(super) enum BinaryMode {
     Client(Invocation, Remote),
     Login(LoginCommand),
+    Serve(ServeCommand),
+    Dev(DevCommand),
 }
 
 pub(super) fn parse_for_server(
@@ -67,16 +71,19 @@ pub(super) fn parse_for_server(
 pub(super) fn parse_for_binary() -> Result<BinaryMode, clap::Error> {
     let matches = Command::new("mcp")
         .version(env!("CARGO_PKG_VERSION"))
-        .about("Lists, calls and checks any MCP server.")
+        .about("Lists, calls, checks and serves any MCP server.")
         .after_help("Name the server last: `--url URL`, `--config FILE --server NAME`, or `-- COMMAND [ARG]...`.")
         .subcommands(subcommands().map(with_remote))
         .subcommands(login::subcommands())
+        .subcommands([ServeCommand::grammar(), DevCommand::grammar()])
         .subcommand_required(true)
         .arg_required_else_help(true)
         .try_get_matches()?;
     let (name, matches) = matches.subcommand().expect("clap requires a subcommand");
     Ok(match name {
         "login" | "logout" => BinaryMode::Login(LoginCommand::read(name, matches)),
+        "serve" => BinaryMode::Serve(ServeCommand::read(matches)),
+        "dev" => BinaryMode::Dev(DevCommand::read(matches)),
         _ => BinaryMode::Client(invocation(name, matches), Remote::read(matches)),
     })
 }

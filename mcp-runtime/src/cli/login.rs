@@ -10,7 +10,7 @@ use super::output::print;
 use super::questions::Interviewer;
 use super::remote::{Remote, asking};
 use super::screen::Screen;
-use super::session::INTERRUPTED;
+use super::exit_status::INTERRUPTED;
 use crate::client::Client;
 use crate::error::describe;
 use crate::transport::http_client::oauth::OAuth;

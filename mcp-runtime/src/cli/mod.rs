@@ -2,7 +2,9 @@
 
 mod arguments;
 mod commands;
+mod dev;
 mod entry;
+mod exit_status;
 mod grammar;
 mod listing;
 mod login;
@@ -12,7 +14,10 @@ mod portability;
 mod questions;
 mod remote;
 mod screen;
+mod serve;
+mod serving;
 mod session;
+mod sources;
 mod text;
 mod warnings;
 

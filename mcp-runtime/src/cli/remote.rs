@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{IsTerminal, stderr, stdin};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command, value_parser};
 use console::Style;
@@ -17,6 +17,8 @@ use crate::transport::http_client::oauth::{OAuth, open_browser};
 
 /// An argument would show the token to every user of the machine.
 pub(super) const TOKEN_VARIABLE: &str = "MCP_BEARER_TOKEN";
+/// The token that callers of `mcp serve --http` must send.
+pub(super) const SERVE_TOKEN_VARIABLE: &str = "MCP_SERVE_TOKEN";
 
 #[derive(Clone)]
 pub(super) struct Remote {
@@ -25,6 +27,8 @@ pub(super) struct Remote {
     root_certificates: Vec<PathBuf>,
     client_certificate: Option<PathBuf>,
     shows_stderr: bool,
+    /// Further ones for a child.
+    pub variables: Vec<(&'static str, OsString)>,
 }
 
 #[derive(Clone)]
@@ -85,20 +89,32 @@ impl Remote {
             root_certificates: many(matches, "root-certificate").collect(),
             client_certificate: one(matches, "client-certificate"),
             shows_stderr: one(matches, "stderr").unwrap_or(false),
+            variables: Vec::new(),
         }
     }
 
-    pub async fn connect(
-        &self,
-        builder: ClientBuilder,
-        interviewer: &Interviewer,
-        screen: &Screen,
-    ) -> Result<Client, Error> {
-        let oauth = if stdin().is_terminal() && stderr().is_terminal() {
-            asking(interviewer.clone(), true)
-        } else {
-            let remote = self.clone();
-            OAuth::new().stored_only_advising(move |scopes| remote.advice(scopes))
+    /// The host's file that names it, and its name there if one was given.
+    pub fn entry(&self) -> Option<(&Path, Option<&str>)> {
+        if let Place::Entry { file, name } = &self.place { Some((file, name.as_deref())) } else { None }
+    }
+
+    /// Another server of the same file.
+    pub fn named(&self, server: &str) -> Self {
+        let mut other = self.clone();
+        if let Place::Entry { name, .. } = &mut other.place {
+            *name = Some(server.into());
+        }
+        other
+    }
+
+    /// With no `interviewer`, or no terminal, only a stored login is used.
+    pub async fn connect(&self, builder: ClientBuilder, interviewer: Option<&Interviewer>, screen: &Screen) -> Result<Client, Error> {
+        let oauth = match interviewer.filter(|_| stdin().is_terminal() && stderr().is_terminal()) {
+            Some(interviewer) => asking(interviewer.clone(), true),
+            None => {
+                let remote = self.clone();
+                OAuth::new().stored_only_advising(move |scopes| remote.advice(scopes))
+            }
         };
         let mut builder = self.with_settings(builder.oauth(oauth))?;
         if self.shows_stderr {
@@ -128,10 +144,13 @@ impl Remote {
                 command
             }
         };
-        // The token is meant for some other server, unless the entry itself has set it.
-        if command.get_envs().all(|(name, _)| name != TOKEN_VARIABLE) {
-            command.env_remove(TOKEN_VARIABLE);
+        // The tokens are meant for other servers, unless the entry itself has set one.
+        for variable in [TOKEN_VARIABLE, SERVE_TOKEN_VARIABLE] {
+            if command.get_envs().all(|(name, _)| name != variable) {
+                command.env_remove(variable);
+            }
         }
+        command.envs(self.variables.iter().cloned());
         builder.connect_stdio(command).await
     }
 

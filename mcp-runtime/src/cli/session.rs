@@ -8,19 +8,17 @@ use tokio::task::JoinHandle;
 
 use super::arguments::Misuse;
 use super::commands::Commands;
+use super::exit_status::{INTERRUPTED, MISUSED};
 use super::grammar::{Action, Invocation};
 use super::questions::Interviewer;
 use super::remote::{Remote, TOKEN_VARIABLE};
 use super::screen::Screen;
+use super::serving::second_interrupt;
 use crate::client::{Client, ClientBuilder};
 use crate::error::{Error, ErrorKind, describe};
 use crate::handler::TaskMode;
 use crate::server::Server;
 use crate::wire::List;
-
-pub(super) const MISUSED: u8 = 2;
-/// What a shell reports of a program that SIGINT ended.
-pub(super) const INTERRUPTED: u8 = 130;
 
 pub(super) enum Target {
     Own(Box<Server>),
@@ -47,7 +45,7 @@ pub(super) async fn run(target: Target, invocation: Invocation, screen: Screen) 
         }
         let client = match target {
             Target::Own(server) => session.connect_own(*server, builder).await?,
-            Target::Remote(remote) => remote.connect(builder, &interviewer, &screen).await?,
+            Target::Remote(remote) => remote.connect(builder, Some(&interviewer), &screen).await?,
         };
         let client = session.client.insert(client);
         Commands { client, invocation: &invocation, screen: &screen }.perform().await
@@ -77,19 +75,6 @@ pub(super) async fn run(target: Target, invocation: Invocation, screen: Screen) 
 fn requires_task(server: &Server, tool: &str) -> bool {
     let found = server.state.registry.read().named(List::Tools, tool);
     found.is_ok_and(|tool| tool.task == Some(TaskMode::Required))
-}
-
-/// Resolves at Ctrl-C, and says so if that is long in coming.
-pub(super) async fn second_interrupt(screen: &Screen) {
-    let explain = async {
-        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-        screen.labelled("waiting", Style::new().dim(), "for the server to finish; Ctrl-C quits");
-        std::future::pending::<()>().await;
-    };
-    tokio::select! {
-        _ = ctrl_c() => {}
-        () = explain => {}
-    }
 }
 
 fn report(error: &anyhow::Error, screen: &Screen) -> ExitCode {

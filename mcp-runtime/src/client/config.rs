@@ -36,6 +36,10 @@ pub(crate) struct ClientConfig {
     pub max_message_size: usize,
     pub max_pages: usize,
     pub restarts: bool,
+    /// A child is killed even if this process is.
+    pub tethers: bool,
+    /// How many of a child's last lines of stderr the error has when it dies.
+    pub last_lines: usize,
     /// `None` gives each connection a cache of its own.
     pub cache: Option<Cache>,
 }
@@ -73,6 +77,8 @@ impl Default for ClientConfig {
             max_message_size: Limits::default().message_size,
             max_pages: 1000,
             restarts: false,
+            tethers: false,
+            last_lines: 20,
             cache: None,
         }
     }

@@ -48,7 +48,7 @@ impl Fetcher {
         params: &mut Object,
         topic: Option<Change>,
     ) -> Result<Value, Error> {
-        let Some(topic) = topic else {
+        let Some(topic) = topic.filter(|_| tracker.listeners.relay.is_none()) else {
             return Ok(self.complete(tracker, params, &mut None).await?.0);
         };
         let server = &self.requester.server;
@@ -91,6 +91,10 @@ impl Fetcher {
     ) -> Result<(Value, bool), Error> {
         for round in 0..MOST_ROUNDS {
             let result = self.sessions.request(tracker, params, credentials).await?;
+            let passes_rounds = tracker.listeners.relay.as_ref().is_some_and(|relay| relay.passes_rounds);
+            if passes_rounds && result["resultType"] == "input_required" {
+                return Ok((result, true));
+            }
             let (requests, state) = match ServerResult::read(result, tracker.method)? {
                 ServerResult::Complete(result) => return Ok((result, round > 0)),
                 ServerResult::InputRequired { requests, state } => (requests, state),

@@ -90,6 +90,7 @@ pub(super) async fn initialize(
     let result = opening_request(requester, Method::Initialize, params).await?;
     let description = ServerDescription::from_initialize(&result)?;
     let has_logging = description.has_logging();
+    *requester.server.relayed_level.lock() = None;
     *requester.server.description.write() = description;
     let initialized =
         async { Ok(requester.sender.notify(notifications::INITIALIZED, &Object::new()).await?) };

@@ -69,9 +69,8 @@ impl Inbox {
         let drops = &self.notifications.drops;
         match Message::parse(bytes) {
             Message::Response { id, outcome } => {
-                let own =
-                    id.and_then(|id| id.as_u64()).filter(|id| self.pending.may_have_sent(*id));
-                match own.or(stream_of) {
+                let id = id.and_then(|id| id.as_u64()).or(stream_of);
+                match id.filter(|id| self.pending.may_have_sent(*id)) {
                     Some(id) => {
                         self.server.has_unconfirmed_notification.store(false, Relaxed);
                         self.pending.resolve(id, outcome);
@@ -89,6 +88,9 @@ impl Inbox {
                     Some(call) if call.subject.is_some() => Candidates::only(Some(call)),
                     _ => self.pending.candidates(None),
                 };
+                if waiting.certain().is_none() && method != "ping" {
+                    self.notifications.note_stray(&method);
+                }
                 if let Err(reason) = self.server_requests.receive(id, request, waiting) {
                     drops.inbound(&method, reason);
                 }
@@ -214,7 +216,7 @@ impl Inbox {
                     method,
                     params,
                     size,
-                    &self.candidates(stream_of, None).running,
+                    &self.candidates(stream_of, None),
                 )?;
             }
         }

@@ -102,7 +102,9 @@ async fn first_answer(
         {
             fetcher.requester.server.invalidate(Some(&Change::List(Kind::Tool)));
             lists::read_tools(fetcher).await?;
-            set_input(params, None, None);
+            if tracker.listeners.relay.is_none() {
+                set_input(params, None, None);
+            }
             fetcher.fetch(tracker, params, None).await
         }
         outcome => outcome,

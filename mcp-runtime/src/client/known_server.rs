@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use super::cache::Cache;
 use super::config::ClientConfig;
 use super::transport::Digest;
-use crate::model::{Kind, Revision};
+use crate::model::{Kind, Level, Revision};
 use crate::schema::HeaderParam;
 use crate::sync::{Mutex, RwLock};
 use crate::wire::Change;
@@ -21,6 +21,8 @@ pub(super) struct KnownServer {
     pub task_tools: Mutex<Option<HashSet<String>>>,
     /// No response has come since a notification was sent, so the server may yet object to that.
     pub has_unconfirmed_notification: AtomicBool,
+    /// The least level of logs that a legacy session has been asked for, for a gateway's callers.
+    pub relayed_level: Mutex<Option<Level>>,
     pub cache: Cache,
     /// Tells this server's entries from those of others in a shared cache.
     pub address: Digest,
@@ -33,6 +35,7 @@ impl KnownServer {
             description: RwLock::new(ServerDescription::assuming(revision)),
             header_params: Mutex::default(),
             task_tools: Mutex::default(),
+            relayed_level: Mutex::default(),
             has_unconfirmed_notification: AtomicBool::new(false),
             cache: config.cache.clone().unwrap_or_default(),
             address: address.unwrap_or_else(unique_address),

@@ -38,6 +38,7 @@ pub(super) async fn follow(
     };
     let fetcher = &client.0.fetcher;
     let mut guard = RunningTask { client, token, created: Some(created.clone()) };
+    tracker.note_task();
     // The call counts as pending again, so that its progress, logs and questions find it.
     let _unanswered = fetcher.requester.pending.insert(token, tracker.clone())?;
     let waiting = fetcher.requester.track_operation(RESULT.into(), None, Listeners::default());

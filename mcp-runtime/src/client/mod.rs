@@ -40,6 +40,8 @@ mod handle;
 mod invocation;
 mod job_following;
 mod legacy_tasks;
+#[cfg(feature = "gateway")]
+pub(crate) mod relay;
 mod request;
 #[cfg(feature = "tasks")]
 mod task_polling;
@@ -48,6 +50,8 @@ mod tasks;
 
 #[cfg(feature = "elicit")]
 pub use answers::Elicitation;
+#[cfg(feature = "gateway")]
+pub(crate) use answers::Answering;
 pub use builder::ClientBuilder;
 pub use cache::Cache;
 pub(crate) use config::ClientConfig;

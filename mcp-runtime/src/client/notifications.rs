@@ -1,6 +1,6 @@
 //! Hands what the server reports to the program's callbacks, and counts what is dropped.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -12,6 +12,7 @@ use super::feedback::{Change, Log};
 use super::pending::Candidates;
 use super::tracker::RequestTracker;
 use crate::call::{DropLog, DropReason};
+use crate::sync::Mutex;
 use crate::wire::{self, notifications};
 
 pub(super) struct NotificationRouter {
@@ -19,11 +20,35 @@ pub(super) struct NotificationRouter {
     /// For the callbacks that belong to no one request.
     shared: CallbackQueue,
     pub drops: Arc<DropLog>,
+    watchers: Mutex<Vec<Weak<dyn Watcher>>>,
+}
+
+/// Hears of what belongs to no call, on the thread that reads. It must not block.
+pub(crate) trait Watcher: Send + Sync {
+    fn changed(&self, change: &wire::Change);
+    /// A message came that may be about any of several calls, or none.
+    fn strayed(&self, method: &str);
 }
 
 impl NotificationRouter {
     pub fn new(config: Arc<ClientConfig>, runtime: Handle) -> Self {
-        Self { config, shared: CallbackQueue::new(runtime), drops: Arc::default() }
+        Self { config, shared: CallbackQueue::new(runtime), drops: Arc::default(), watchers: Mutex::default() }
+    }
+
+    #[allow(dead_code, reason = "only a gateway watches")]
+    pub fn add_watcher(&self, watcher: Weak<dyn Watcher>) {
+        let mut watchers = self.watchers.lock();
+        watchers.retain(|other| other.strong_count() > 0);
+        watchers.push(watcher);
+    }
+
+    fn watchers(&self) -> Vec<Arc<dyn Watcher>> {
+        self.watchers.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Tells the watchers of a message whose call is not certain. Returns whether there are any.
+    pub fn note_stray(&self, method: &str) -> bool {
+        self.watchers().iter().map(|watcher| watcher.strayed(method)).count() > 0
     }
 
     pub fn log(
@@ -35,7 +60,7 @@ impl NotificationRouter {
         let mut log = Log::read(params).ok_or(DropReason::BadParams)?;
         let owner = candidates.certain().filter(|owner| !owner.state.lock().is_dropped);
         log.operation = owner.map(|owner| owner.id);
-        let is_tapped = owner.is_some_and(|owner| owner.tap(notifications::LOG, params));
+        let is_tapped = owner.map_or_else(|| self.note_stray(notifications::LOG), |owner| owner.tap(notifications::LOG, params));
         let shared = self.config.on_log.clone().map(|on_log| {
             let log = log.clone();
             self.run_shared(&candidates.running, size, move || on_log(log))
@@ -60,19 +85,20 @@ impl NotificationRouter {
         method: &str,
         params: Value,
         size: usize,
-        candidates: &[Arc<RequestTracker>],
+        candidates: &Candidates,
     ) -> Result<(), DropReason> {
-        let is_tapped = tap(candidates, method, &params);
+        let is_tapped = tap(candidates, method, &params) || self.note_stray(method);
         if !self.config.receivers.handle(method) {
             return if is_tapped { Ok(()) } else { Err(DropReason::Unhandled) };
         }
         let (config, drops, method) = (self.config.clone(), self.drops.clone(), method.to_owned());
-        self.run_shared(candidates, size, move || {
+        self.run_shared(&candidates.running, size, move || {
             config.receivers.deliver(&method, &params, &drops)
         })
     }
 
     pub fn change(&self, change: wire::Change) {
+        self.watchers().iter().for_each(|watcher| watcher.changed(&change));
         let Some(callback) = self.config.on_change.clone() else { return };
         let method = change.method();
         let size = if let wire::Change::Resource(uri) = &change { uri.len() + 1 } else { 1 };
@@ -120,9 +146,10 @@ impl NotificationRouter {
 }
 
 /// Returns whether any of the requests has a tap.
-fn tap(trackers: &[Arc<RequestTracker>], method: &str, params: &Value) -> bool {
+fn tap(candidates: &Candidates, method: &str, params: &Value) -> bool {
     let mut is_tapped = false;
-    for tracker in trackers {
+    let is_certain = candidates.certain().is_some();
+    for tracker in candidates.running.iter().filter(|one| is_certain || one.listeners.relay.is_none()) {
         is_tapped |= tracker.tap(method, params);
     }
     is_tapped

@@ -109,7 +109,11 @@ impl Requester {
         let hears_logs = config.on_log.is_some() || listeners.hear_logs();
         let level =
             Some(config.log_level).filter(|_| hears_logs && tracker.method != Method::Listen);
-        let capabilities = [&config.capabilities, &listeners.capabilities];
+        let (level, shared) = match &listeners.relay {
+            Some(relay) => (relay.log_level, &Object::new()),
+            None => (level, &config.capabilities),
+        };
+        let capabilities = [shared, &listeners.capabilities];
         wire::client::declare(params, self.server.revision(), &config.info, capabilities, level);
         if tracker.subject.is_some() {
             wire::client::ask_for_progress(params, id);

@@ -28,6 +28,7 @@ pub(super) async fn follow_if_task(
 ) -> Result<Value, Error> {
     let Some(task) = CreatedTask::read(&result)? else { return Ok(result) };
     let mut guard = CancelTaskOnDrop { client, id: Some(task.id.clone()) };
+    tracker.note_task();
     sleep(task.poll_interval).await;
     let outcome = TaskPoller::new(client, tracker, &task.id, true).run().await?;
     guard.id = None;

@@ -16,7 +16,9 @@ use super::standstill::Standstill;
 use crate::call::{DropReason, Flag};
 use crate::error::{Error, ErrorKind};
 use crate::json::Object;
+use crate::model::Level;
 use crate::sync::Mutex;
+use crate::wire::notifications::PROGRESS;
 use crate::wire::{Change, Method};
 
 type Callback<T> = Mutex<Box<dyn FnMut(T) + Send>>;
@@ -33,6 +35,17 @@ pub(super) struct Listeners {
     pub answerers: Vec<(&'static str, Answerer)>,
     /// What a modern request declares for them.
     pub capabilities: Object,
+    pub relay: Option<Relay>,
+}
+
+/// A request that is made for another client. Nothing is cached for it, its tap sees only what is
+/// certainly its own, and a modern one declares only its own capabilities.
+pub(crate) struct Relay {
+    pub log_level: Option<Level>,
+    /// An `input_required` is its result.
+    pub passes_rounds: bool,
+    /// Is told when the server answers with a task, which is then followed.
+    pub on_task: Box<dyn Fn() + Send + Sync>,
 }
 
 impl Listeners {
@@ -162,7 +175,14 @@ impl RequestTracker {
         // A job reports numbers before it becomes a task, and the count must not fall.
         let (size, done) =
             (message.len() + 1, latest.map_or(0.0, |latest| latest.done).floor() + 1.0);
+        if self.listeners.relay.is_some() {
+            self.tap(PROGRESS, &serde_json::json!({ "progress": done, "message": message }));
+        }
         self.advance(Progress { done, total: None, message: Some(message), is_status: true }, size)
+    }
+
+    pub fn note_task(&self) {
+        self.listeners.relay.iter().for_each(|relay| (relay.on_task)());
     }
 
     /// Shows a notification to the request's tap. Returns whether it has one.

@@ -48,7 +48,7 @@ impl<'a> Arguments<'a> {
         Self { input, members, is_large, ctx, findings: Findings::default(), failure: None }
     }
 
-    pub(super) fn take_all(&mut self) -> Value {
+    pub(crate) fn take_all(&mut self) -> Value {
         self.members.take()
     }
 

@@ -46,6 +46,11 @@ impl Completion {
         self.arguments.get(name)?.as_str()
     }
 
+    #[allow(dead_code, reason = "only a gateway passes them on")]
+    pub(crate) fn arguments(&self) -> &Object {
+        &self.arguments
+    }
+
     /// The context of the request, which also leads to the server's state.
     pub fn context(&self) -> &Context {
         &self.ctx

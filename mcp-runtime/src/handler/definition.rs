@@ -9,12 +9,12 @@ use std::{fmt, future, mem};
 use serde_json::{Value, json};
 
 use super::completion::{Completer, Completion, has_choices, matching_choices};
-use super::{Arguments, Outcome, Template};
+use super::{Arguments, Forwarding, Hold, Outcome, Template};
 use crate::call::{Context, Work};
 use crate::error::Error;
 use crate::json::{self, Object};
 use crate::model::{CacheHint, Kind, ResourceInfo};
-use crate::schema::{Input, Output, widen};
+use crate::schema::{HeaderParam, Input, Output, widen};
 use crate::sync::Mutex;
 use crate::wire::job::WARNINGS_MEMBER;
 use crate::wire::{List, Listing};
@@ -80,6 +80,7 @@ pub struct Definition {
     /// It is offered for the sake of other tools.
     pub(crate) is_helper: bool,
     pub(crate) app: AppRole,
+    pub(crate) forwarding: Option<Forwarding>,
     pub(crate) listing: Listing,
     /// The listing of a tool that shows warnings, which no later option can outdate.
     widened: OnceLock<Listing>,
@@ -115,6 +116,7 @@ impl Definition {
             helpers: Vec::new(),
             is_helper: false,
             app: AppRole::default(),
+            forwarding: None,
             widened: OnceLock::new(),
             listing: Listing::new(Object::new(), None),
             input: None,
@@ -130,6 +132,13 @@ impl Definition {
         };
         this.rename(name);
         this
+    }
+
+    /// For one that is made at run time, by this constructor.
+    #[track_caller]
+    pub(super) fn made_by(constructor: &str, kind: Kind, name: &str, run: Run) -> Self {
+        let caller = std::panic::Location::caller();
+        Self { run, ..Self::new(kind, name, format!("{constructor} ({}:{})", caller.file(), caller.line())) }
     }
 
     /// What a request names it by: its name, or the URI or template of a resource.
@@ -173,7 +182,7 @@ impl Definition {
         self.rename(&format!("{prefix}_{}", self.name));
     }
 
-    fn rename(&mut self, name: &str) {
+    pub(super) fn rename(&mut self, name: &str) {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
         if self.kind == Kind::Tool && !(matches!(name.len(), 1..=128) && name.bytes().all(is_plain))
         {
@@ -186,7 +195,7 @@ impl Definition {
     }
 
     /// Changes its listing, which is made anew so that no rendering of the old one survives.
-    pub(super) fn edit(&mut self, change: impl FnOnce(&mut Object, &mut Option<String>)) {
+    pub(crate) fn edit(&mut self, change: impl FnOnce(&mut Object, &mut Option<String>)) {
         let mut members = mem::take(&mut self.listing.members);
         let mut input_schema = self.listing.input_schema.take();
         change(&mut members, &mut input_schema);
@@ -257,32 +266,62 @@ impl Definition {
         }
     }
 
-    /// The arguments that a URI gives to this template, or `None` if it does not fit.
-    pub(crate) fn match_uri(&self, uri: &str) -> Option<Result<Value, Error>> {
-        self.template.as_ref()?.read(uri)
+    /// The arguments that a URI of this resource gives it.
+    pub(crate) fn arguments_in(&self, uri: &str) -> Result<Value, Error> {
+        if self.forwarding.is_some() {
+            return Ok(json!({ "uri": uri }));
+        }
+        self.template.as_ref().and_then(|template| template.read(uri)).unwrap_or_else(|| Ok(json!({})))
     }
 
     /// A URI of this resource as its author spells it. Tools and prompts have none.
     pub(crate) fn own_spelling(&self, uri: &str) -> Option<String> {
-        match &self.template {
+        let spelt = match &self.template {
             Some(template) => template.respell(uri),
             None => self.text("uri").map(str::to_owned),
-        }
+        };
+        spelt.or_else(|| (self.kind == Kind::Resource).then(|| uri.into()))
     }
 
     /// Whether any argument has suggestions. The protocol has none for tools.
     pub(crate) fn completes(&self) -> bool {
         self.kind != Kind::Tool
-            && (!self.completers.is_empty() || self.input.as_ref().is_some_and(has_choices))
+            && (!self.completers.is_empty() || self.forwarding.as_ref().is_some_and(|own| own.complete.is_some()) || self.input.as_ref().is_some_and(has_choices))
     }
 
     pub(crate) fn complete(&self, argument: &str, completion: Completion) -> Work<Vec<String>> {
+        if let Some(complete) = self.forwarding.as_ref().and_then(|own| own.complete.as_ref()) {
+            return complete(argument, completion);
+        }
         if let Some((_, completer)) = self.completers.iter().find(|(name, _)| *name == argument) {
             return completer(completion);
         }
         let choices =
             self.input.as_ref().map(|input| matching_choices(input, argument, &completion));
         Box::pin(future::ready(Ok(choices.unwrap_or_default())))
+    }
+
+    /// Has another server tell the changes of a URI, if this resource is that server's.
+    pub(crate) fn subscribe(&self, uri: &str) -> Option<Work<Hold>> {
+        Some(self.forwarding.as_ref()?.subscribe.as_ref()?(uri))
+    }
+
+    /// The arguments that a modern client must repeat in headers.
+    pub(crate) fn header_params(&self) -> &[HeaderParam] {
+        let forwarded = self.forwarding.as_ref().map(|own| &own.header_params[..]);
+        self.input.as_ref().map(|input| &input.header_params[..]).or(forwarded).unwrap_or_default()
+    }
+
+    /// A challenge names them, so each must be able to stand in its header.
+    pub(super) fn add_scopes(&mut self, scopes: Vec<String>) {
+        let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"\"\\".contains(&byte);
+        let illegal = scopes.iter().filter(|scope| scope.is_empty() || !scope.bytes().all(is_plain));
+        self.problems.extend(illegal.map(|scope| format!("{scope:?} is not a legal scope")));
+        self.scopes.extend(scopes);
+    }
+
+    pub(crate) fn set_meta(&mut self, key: &str, value: Value) {
+        self.edit(|members, _| drop(json::object_at(members, "_meta").insert(key.into(), value)));
     }
 
     pub(crate) fn has_lister(&self) -> bool {

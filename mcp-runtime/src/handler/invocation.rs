@@ -15,6 +15,7 @@ use crate::json;
 use crate::model::{Kind, ToolOutput};
 use crate::schema::{Findings, Output, Policy, list_problems};
 use crate::wire::Reply;
+use crate::wire::job::META_KEY;
 
 /// How many unknown keys one handler reports, since a peer can invent them without end.
 const MOST_REPORTED: usize = 64;
@@ -94,8 +95,29 @@ impl Definition {
 
     /// Completes what [`Self::start`] gave. `uri` is the one that a resource was read by.
     pub(crate) fn finish(&self, outcome: Outcome, uri: &str) -> Outcome {
-        let is_complete = self.supplement.as_ref().is_some_and(|own| own.start.is_some());
+        let is_complete = self.supplement.as_ref().is_some_and(|own| own.start.is_some()) || self.forwarding.is_some();
         if is_complete { outcome } else { self.finish_handler(outcome, uri) }
+    }
+
+    /// Keeps what a wrapper has answered within the protocol.
+    pub(crate) fn vet(&self, outcome: Outcome, uri: &str) -> anyhow::Result<Outcome> {
+        let needs_structure = self.listing.members.contains_key("outputSchema") && self.forwarding.is_none();
+        Ok(Outcome(match (self.kind, outcome.0) {
+            (Kind::Tool, Reply::Tool(output)) if !needs_structure || output.is_error || output.meta.contains_key(META_KEY) => Reply::Tool(output),
+            (Kind::Tool, Reply::Tool(output)) => Reply::Tool(match &self.output {
+                Some(schema) if schema.checker.is_some() || output.structured.is_none() => checked(output, schema),
+                _ => output,
+            }),
+            (Kind::Resource, Reply::Contents(mut contents, cache)) => {
+                for part in contents.iter_mut().filter(|part| part.uri().is_empty()) {
+                    part.0.insert("uri".into(), uri.into());
+                }
+                Reply::Contents(contents, cache)
+            }
+            (Kind::Prompt, reply @ Reply::Prompt { .. }) => reply,
+            (kind, reply @ (Reply::Other(..) | Reply::WithMeta(..))) if self.forwarding.is_some() && (kind != Kind::Tool || matches!(reply, Reply::Other(..))) => reply,
+            (kind, _) => anyhow::bail!("a wrapper has answered the {} `{}` with an outcome of another kind", kind.noun(), self.name),
+        }))
     }
 
     pub(crate) fn finish_handler(&self, mut outcome: Outcome, uri: &str) -> Outcome {
@@ -131,17 +153,22 @@ impl Definition {
 
 /// Gives a result the shape of its schema. A client would discard one that breaks it.
 fn fit(mut result: ToolOutput, output: &Output) -> ToolOutput {
-    let Some(checker) = &output.checker else {
+    if output.checker.is_none() {
         return match result.structured.take() {
             Some(json) => result.with_json(output.wrapped, json),
             None => result,
         };
-    };
+    }
+    checked(result, output)
+}
+
+fn checked(result: ToolOutput, output: &Output) -> ToolOutput {
     let Some(Ok(mut value)) = result.structured.as_deref().map(json::parse) else {
         return ToolOutput::error(
             "The tool has an output schema, but returned no structured content",
         );
     };
+    let Some(checker) = &output.checker else { return result };
     let findings = checker.check_exactly(&mut value);
     if findings.count == 0 {
         return result;

@@ -4,9 +4,14 @@ pub(crate) mod app;
 mod arguments;
 mod completion;
 mod definition;
+mod forwarding;
 mod invocation;
+mod item;
 mod outcome;
 mod pattern;
+mod prompt;
+mod resource;
+mod setters;
 mod template;
 mod tool;
 pub(crate) mod uri;
@@ -19,18 +24,13 @@ pub use definition::Definition;
 pub use definition::TaskMode;
 #[allow(unused_imports, reason = "only optional modules supplement a tool")]
 pub(crate) use definition::{Run, Supplement};
+pub(crate) use forwarding::{Forwarding, Hold};
+pub use item::{Item, ItemKind};
 pub use outcome::Outcome;
+pub use prompt::Prompt;
+pub use resource::Resource;
 pub(crate) use template::{Candidate, Template};
 pub use tool::Tool;
-
-/// A prompt that a server can offer. [`prompts!`](crate::prompts) makes these from functions.
-#[derive(Debug)]
-pub struct Prompt(pub(crate) Box<Definition>);
-
-/// A resource, or a template of resources, that a server can offer.
-/// [`resources!`](crate::resources) makes these from functions.
-#[derive(Debug)]
-pub struct Resource(pub(crate) Box<Definition>);
 
 /// A value whose methods are tools, prompts and resources.
 ///

@@ -2,10 +2,13 @@
 
 use std::fmt;
 
-use crate::model::ToolOutput;
+use crate::model::{CacheHint, Message, ResourceContents, ToolOutput};
 use crate::wire::Reply;
 
 /// The answer of a tool, prompt or resource, as [`Server::around`](crate::Server::around) sees it.
+///
+/// A wrapper makes one of its own from a [`ToolOutput`], from a prompt's `Vec<Message>`, or from a
+/// `Vec<ResourceContents>`.
 pub struct Outcome(pub(crate) Reply);
 
 impl Outcome {
@@ -20,6 +23,34 @@ impl Outcome {
             Reply::Tool(output) => Some(output),
             _ => None,
         }
+    }
+
+    /// The messages, if a prompt was got.
+    pub fn messages(&self) -> Option<&[Message]> {
+        if let Reply::Prompt { messages, .. } = self.0.without_meta() { Some(messages) } else { None }
+    }
+
+    /// The contents, if a resource was read.
+    pub fn contents(&self) -> Option<&[ResourceContents]> {
+        if let Reply::Contents(contents, _) = self.0.without_meta() { Some(contents) } else { None }
+    }
+}
+
+impl From<ToolOutput> for Outcome {
+    fn from(output: ToolOutput) -> Self {
+        Self(Reply::Tool(output))
+    }
+}
+
+impl From<Vec<Message>> for Outcome {
+    fn from(messages: Vec<Message>) -> Self {
+        Self(Reply::Prompt { description: None, messages })
+    }
+}
+
+impl From<Vec<ResourceContents>> for Outcome {
+    fn from(contents: Vec<ResourceContents>) -> Self {
+        Self(Reply::Contents(contents, CacheHint::default()))
     }
 }
 

@@ -47,6 +47,18 @@ impl<'a> Candidate<'a> {
 }
 
 impl Template {
+    /// For a template that no macro has checked. With `is_raw`, its variables may hold anything.
+    pub fn supplied(template: &str, is_raw: bool) -> Result<Self, String> {
+        const FORM: &str = r"^[^{}]*(\{\+?\w+\}[^{}]*)*(\{[?&]\w+(,\w+)*\})?$";
+        if !Regex::new(FORM).is_ok_and(|form| form.is_match(template)) {
+            return Err(format!(
+                "the template `{template}` may have only `{{name}}`, `{{+name}}`, and `{{?a,b}}` at its end"
+            ));
+        }
+        let names: Vec<_> = template.split(['{', '}', '+', '?', '&', ',']).filter(|_| is_raw).collect();
+        Self::new(template, &names)
+    }
+
     /// Compiles a template whose syntax the macro has checked.
     pub fn new(template: &str, raw: &[&str]) -> Result<Self, String> {
         let variable = |name: &str, may_hold_slash| Variable {

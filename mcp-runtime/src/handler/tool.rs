@@ -1,6 +1,5 @@
 //! Tools, and how to build one while the program runs.
 
-use std::panic::Location;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -58,20 +57,15 @@ impl Tool {
 
     #[track_caller]
     fn erased(name: &str, description: String, schema: Value, run: Run) -> Self {
-        let caller = Location::caller();
-        let origin = format!("Tool::new ({}:{})", caller.file(), caller.line());
-        let mut definition = Definition::new(Kind::Tool, name, origin);
+        let mut definition = Definition::made_by("Tool::new", Kind::Tool, name, run);
         definition.set("description", description.into());
         definition.set_input(Input::supplied(schema));
-        definition.run = run;
         Self(Box::new(definition))
     }
 
-    /// Sets the name meant for people.
-    #[must_use]
-    pub fn title(mut self, title: impl Into<String>) -> Self {
-        self.0.set("title", title.into().into());
-        self
+    /// The JSON Schema of its arguments.
+    pub fn input_schema(&self) -> Value {
+        self.0.listing.input_schema.as_deref().and_then(|text| crate::json::parse(text).ok()).unwrap_or_default()
     }
 
     /// Says whether it leaves everything as it was.

@@ -19,6 +19,9 @@ use crate::transport::http_client::oauth::OAuth;
 #[derive(Clone)]
 pub struct ServerEntry {
     place: Place,
+    /// The only tools that the host may use, and those that it may not.
+    included: Option<Vec<String>>,
+    excluded: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -63,7 +66,15 @@ impl ServerEntry {
             }
             _ => bail!("its `type` is {kind:?}, and only `stdio`, `http` and `sse` are known"),
         };
-        Ok(Self { place })
+        let included = fields.list(&["includeTools", "enabled_tools"])?;
+        let excluded = fields.list(&["excludeTools", "disabled_tools"])?.unwrap_or_default();
+        Ok(Self { place, included, excluded })
+    }
+
+    /// Whether the entry lets its host use a tool. Gemini CLI and Codex have settings for that.
+    pub fn allows_tool(&self, name: &str) -> bool {
+        let has = |names: &[String]| names.iter().any(|listed| listed == name);
+        self.included.as_deref().is_none_or(has) && !has(&self.excluded)
     }
 
     /// The command that starts it, with its arguments, variables and folder, if it is a child process.

@@ -275,6 +275,27 @@ impl ResourceContents {
     }
 }
 
+/// Text for [`Resource::new`](crate::Resource::new), which fills in the URI.
+impl From<String> for ResourceContents {
+    fn from(text: String) -> Self {
+        Self::text("", text)
+    }
+}
+
+/// Text for [`Resource::new`](crate::Resource::new), which fills in the URI.
+impl From<&str> for ResourceContents {
+    fn from(text: &str) -> Self {
+        Self::text("", text)
+    }
+}
+
+/// Bytes for [`Resource::new`](crate::Resource::new), which fills in the URI.
+impl From<Vec<u8>> for ResourceContents {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::binary("", bytes)
+    }
+}
+
 /// One message of a prompt or of a conversation with a model.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {

@@ -106,6 +106,14 @@ impl ToolOutput {
             .map_err(|error| Error::protocol(format!("the result has another shape: {error}")))
     }
 
+    /// The bytes that a model may be shown. Text that repeats the structured content counts once.
+    pub(crate) fn size(&self) -> usize {
+        let size = |block: &Content| block.as_text().map_or_else(|| serde_json::json!(block).to_string().len(), str::len);
+        let is_repeated = |json: &&str| self.content.iter().any(|block| block.as_text() == Some(json));
+        let structured = self.structured.as_deref().filter(|json| !is_repeated(json));
+        self.content.iter().map(size).sum::<usize>() + structured.map_or(0, str::len)
+    }
+
     fn structured_value(&self) -> Result<Value, Error> {
         if self.is_error {
             return Err(Error::protocol(format!("the tool failed: {}", self.text())));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::call::{Context, Work};
-use crate::handler::{Definition, Outcome};
+use crate::handler::{Definition, Item, Outcome};
 use crate::wire::Method;
 
 pub(crate) type Wrapper = Arc<dyn Fn(Call, Next) -> Work<Outcome> + Send + Sync>;
@@ -49,6 +49,11 @@ impl Call {
     /// The handler's name.
     pub fn name(&self) -> &str {
         &self.definition.name
+    }
+
+    /// Its hints and its `_meta`.
+    pub fn item(&self) -> Item<'_> {
+        Item(&self.definition)
     }
 
     /// The URI, if a resource is being read. It is spelt as the resource declares it, so that a

@@ -10,7 +10,9 @@ use super::ServerHandle;
 use super::around::Wrapper;
 use super::config::Config;
 use super::state::{Owner, SharedState};
-use crate::handler::{Definition, Outcome, Prompt, Resource, Service, Tool};
+use super::report::Report;
+use crate::call::Context;
+use crate::handler::{Definition, Item, Outcome, Prompt, Resource, Service, Tool};
 use crate::model::{Kind, Notification};
 use crate::server::{Call, Next};
 
@@ -38,7 +40,7 @@ pub struct Server {
     pub(super) owner: Arc<Owner>,
     pub(crate) config: Config,
     pub(crate) problems: Vec<String>,
-    prefixes: Vec<String>,
+    pub(crate) prefixes: Vec<String>,
 }
 
 impl Server {
@@ -164,7 +166,8 @@ impl Server {
     }
 
     /// Wraps every call of a tool, prompt or resource, for audit, rate limits or policy. The first
-    /// wrapper that is added is the outermost. An `Err` is treated like a handler's own.
+    /// wrapper that is added is the outermost. An `Err` is treated like a handler's own. A wrapper
+    /// may answer with an [`Outcome`] of its own, with or without running the handler.
     ///
     /// ```
     /// let server = mcp::Server::new("files", "1.0.0").around(|call, next| async move {
@@ -181,6 +184,47 @@ impl Server {
         let wrapper: Wrapper = Arc::new(move |call, next| Box::pin(wrapper(call, next)));
         self.config.wrappers = self.config.wrappers.iter().cloned().chain([wrapper]).collect();
         self
+    }
+
+    /// Offers a client only the tools, prompts and resources for which this holds. The others are not
+    /// listed, and do not exist for any request. With several filters, all must hold.
+    ///
+    /// The [`Context`] tells who is asking, and sends nothing. The filter runs as each request is read,
+    /// so it must be quick, and must not change the server. Lists and resources become `private`.
+    ///
+    /// ```
+    /// # let read_only = true;
+    /// let server = mcp::Server::new("files", "1.0.0").filter(move |item, _ctx| item.is_read_only() || !read_only);
+    /// ```
+    pub fn filter(mut self, filter: impl Fn(Item<'_>, &Context) -> bool + Send + Sync + 'static) -> Self {
+        self.config.filters = self.config.filters.iter().cloned().chain([Arc::new(filter) as _]).collect();
+        self
+    }
+
+    /// Is told of every request, however it ends, just before its response is sent. It must be quick.
+    ///
+    /// ```
+    /// let server = mcp::Server::new("files", "1.0.0").on_finish(|report| {
+    ///     eprintln!("{} {:?}: {:?} in {:?}", report.method(), report.name(), report.ending(), report.elapsed());
+    /// });
+    /// ```
+    pub fn on_finish(mut self, callback: impl Fn(&Report) + Send + Sync + 'static) -> Self {
+        self.config.on_finish = self.config.on_finish.iter().cloned().chain([Arc::new(callback) as _]).collect();
+        self
+    }
+
+    /// Replaces a tool's result of more than this many bytes with an `isError` that asks the model for
+    /// less. There is no limit by default.
+    pub fn max_result_size(mut self, bytes: usize) -> Self {
+        self.config.max_result_size = Some(bytes);
+        self
+    }
+
+    /// A copy that starts with the same handlers, mounts, state values and settings. Unlike with a
+    /// clone, what is added to or removed from one does not reach the other.
+    pub fn fork(&self) -> Self {
+        let owner = Arc::new(Owner(Arc::new(self.state.fork())));
+        Self { state: owner.0.clone(), owner, ..self.clone() }
     }
 
     /// A handle that changes the server, and speaks for it, while it runs.

@@ -6,6 +6,8 @@ use std::time::Duration;
 use tracing_subscriber::filter::Targets;
 
 use super::around::Wrapper;
+use super::filter::Filter;
+use super::report::OnFinish;
 use super::modules::ModuleSettings;
 use crate::call::{BlockingCalls, Limits, Receivers};
 use crate::json::Object;
@@ -28,6 +30,9 @@ pub(crate) struct Config {
     pub forwarded: Option<Targets>,
     pub receivers: Receivers,
     pub wrappers: Arc<[Wrapper]>,
+    pub filters: Arc<[Filter]>,
+    pub on_finish: Arc<[OnFinish]>,
+    pub max_result_size: Option<usize>,
     pub modules: ModuleSettings,
 }
 
@@ -46,6 +51,9 @@ impl Config {
             forwarded: None,
             receivers: Receivers::default(),
             wrappers: Arc::default(),
+            filters: Arc::default(),
+            on_finish: Arc::default(),
+            max_result_size: None,
             modules: ModuleSettings::default(),
         }
     }

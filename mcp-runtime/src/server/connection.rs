@@ -126,7 +126,7 @@ impl Connection {
     ) -> Option<Execution> {
         match message {
             Message::Request(request) => {
-                let listener = self.subscription.as_ref().map(|guard| &*guard.listener);
+                let listener = self.subscription.as_ref().map(|guard| &guard.listener);
                 let (running, session) = (&self.running, &self.session);
                 return Dispatcher { running, session, listener }.dispatch(request, responder);
             }

@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use tracing::Span;
 
+use super::filter::View;
 use super::plan::{Execution, Invocation, Plan};
 use super::registry::Registry;
 use super::running::RunningServer;
 use super::subscriptions::Listener;
-use super::{completion, invoke, listen, listing, span};
+use super::{completion, invoke, listen, listing, report, span};
 use crate::call::{Context, Exchange, Origin, Responder, Session, attach};
 use crate::error::{Error, code};
 use crate::json::Object;
-use crate::jsonrpc::{Params, Request};
+use crate::jsonrpc::{Params, Request, RequestId};
 use crate::model::Kind;
 use crate::wire::{self, Change, Method, Reply, RequestMeta, ServerCapabilities};
 
@@ -21,11 +22,12 @@ pub(super) struct Dispatcher<'a> {
     pub running: &'a Arc<RunningServer>,
     pub session: &'a Arc<Session>,
     /// Absent for a request that stands alone.
-    pub listener: Option<&'a Listener>,
+    pub listener: Option<&'a Arc<Listener>>,
 }
 
 impl Dispatcher<'_> {
     pub fn dispatch(&self, request: Request<'_>, responder: Responder) -> Option<Execution> {
+        let responder = report::watch(&self.running.config.on_finish, &request, responder);
         let Request { id, method: name, mut params } = request;
         let (method, handshake) = (Method::named(&name), || self.session.handshake.read().clone());
         let meta = match RequestMeta::of(method, &params, handshake) {
@@ -44,7 +46,7 @@ impl Dispatcher<'_> {
             _ if self.running.closing.is_raised() => {
                 Err(Error::internal("the server is shutting down; this request was not started"))
             }
-            Some(method) => self.plan(method, &mut params, &meta, &responder.origin),
+            Some(method) => self.plan(method, &id, &mut params, &meta, &responder.origin),
             None => self.plan_other(&name, &mut params, &meta),
         };
         let span = method.map_or_else(Span::none, |method| span::of(method, &id, &params, &meta));
@@ -85,48 +87,46 @@ impl Dispatcher<'_> {
     fn plan(
         &self,
         method: Method,
+        id: &RequestId,
         params: &mut Params<'_>,
         meta: &RequestMeta,
         origin: &Origin,
     ) -> Result<Plan, Error> {
         let state = &self.running.state;
         if !meta.revision.has_sessions() && method != Method::Discover {
-            state.subscriptions.saw_modern_request(self.listener, &state.drops);
+            state.subscriptions.saw_modern_request(self.listener.map(Arc::as_ref), &state.drops);
         }
         let registry = state.registry.read();
+        let view = View::new(&registry, &self.running.config.filters, (id, meta, self.session, origin));
         let unserved = || Method::unserved(method.name());
         let needs = |kind| if registry.serves(kind) { Ok(()) } else { Err(unserved()) };
         match method {
             Method::Invoke(kind) => {
                 needs(kind)?;
-                let call = Invocation::find(&registry, kind, params)?;
+                let call = Invocation::find(&view, kind, params)?;
                 origin.require(&call.definition.scopes)?;
-                if let (Some(credentials), Some(input)) = (&origin.0, &call.definition.input)
-                    && !meta.revision.has_sessions()
-                {
-                    credentials.check_params(&input.header_params, &call.arguments)?;
+                if let Some(credentials) = origin.0.as_ref().filter(|_| !meta.revision.has_sessions()) {
+                    credentials.check_params(call.definition.header_params(), &call.arguments)?;
                 }
                 Ok(Plan::Invoke(call))
             }
             Method::List(list) => {
                 needs(list.kind())?;
-                listing::plan(&self.running.config, &registry, list, params, meta, origin)
+                listing::plan(&self.running.config, &view, list, params, meta)
             }
             Method::Complete => {
                 needs(Kind::Prompt).or_else(|_| needs(Kind::Resource))?;
-                completion::plan(&registry, params, origin)
+                completion::plan(&view, params)
             }
-            Method::Listen => listen::plan(self.running, &registry, params, meta, origin),
+            Method::Listen => listen::plan(self.running, &view, params, meta),
             Method::Initialize | Method::Discover => self.greet(method, &registry, meta),
             Method::Subscribe | Method::Unsubscribe => {
                 needs(Kind::Resource)?;
                 let (listener, uri) = (self.listener.ok_or_else(unserved)?, params.text("uri")?);
                 if method == Method::Subscribe {
-                    origin.require(&registry.scopes_of(uri))?;
-                    listener.want(Change::Resource(uri.into()))?;
-                } else {
-                    listener.unsubscribe(uri, &registry);
+                    return subscribe(&view, listener, uri);
                 }
+                listener.unsubscribe(uri, &registry);
                 Ok(Plan::Reply(Reply::Empty))
             }
             Method::SetLevel => {
@@ -179,4 +179,17 @@ impl Dispatcher<'_> {
             announces: self.listener.is_some() || method == Method::Discover,
         }))))
     }
+}
+
+fn subscribe(view: &View<'_>, listener: &Arc<Listener>, uri: &str) -> Result<Plan, Error> {
+    let Some(subscribing) = view.may_hear(uri)?.and_then(|found| found.subscribe(uri)) else {
+        return listener.want(Change::Resource(uri.into())).map(|()| Plan::Reply(Reply::Empty));
+    };
+    let (listener, uri) = (listener.clone(), uri.to_owned());
+    Ok(Plan::work(Method::Subscribe.name(), |_| async move {
+        let hold = subscribing.await?;
+        listener.want(Change::Resource(uri.clone()))?;
+        listener.hold(uri, hold);
+        Ok(Reply::Empty)
+    }))
 }

@@ -8,7 +8,7 @@ use crate::model::Kind;
 use crate::wire::List;
 
 /// Each helper, and how many tools need it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Helpers(HashMap<(List, String), (Arc<Definition>, usize)>);
 
 fn place(helper: &Definition) -> (List, String) {

@@ -12,7 +12,7 @@ use crate::call::Context;
 use crate::call::input_requests::{Dialogue, Seal};
 use crate::error::Error;
 use crate::jsonrpc::Params;
-use crate::wire::input_request::Retry;
+use crate::wire::input_request::{Retry, asks_in_rounds};
 
 struct InputRequests(Arc<Seal>);
 
@@ -28,7 +28,12 @@ impl Extension for InputRequests {
         ctx: &mut Context,
     ) -> Result<(), Error> {
         let subject = (call.definition.kind, call.uri.as_str(), &call.arguments);
-        Dialogue::open(ctx, &self.0, subject, Retry::take(params))
+        let mut retry = Retry::take(params);
+        let passes_rounds = call.definition.forwarding.as_ref().is_some_and(|own| own.passes_rounds);
+        if passes_rounds && asks_in_rounds(ctx.revision()) {
+            ctx.attach(Arc::new(std::mem::take(&mut retry)));
+        }
+        Dialogue::open(ctx, &self.0, subject, retry)
     }
 }
 

@@ -7,6 +7,7 @@ use serde_json::json;
 use tracing::{Instrument, Span};
 
 use super::around::{Call, Next};
+use super::config::Config;
 use super::plan::{Execution, Invocation, Start};
 use super::running::RunningServer;
 use super::span;
@@ -42,7 +43,8 @@ pub(super) fn call(
             match refusal.err() {
                 refusal if !config.wrappers.is_empty() => {
                     let call = Call::new(definition.clone(), arguments, uri, refusal, ctx);
-                    Box::pin(Next::new(config.wrappers.clone()).run(call))
+                    let (wrapped, definition, uri) = (Next::new(config.wrappers.clone()).run(call), definition.clone(), uri.to_owned());
+                    Box::pin(async move { definition.vet(wrapped.await?, &uri) })
                 }
                 Some(text) => Box::pin(ready(definition.refusal(text))),
                 None => definition.start(arguments, ctx),
@@ -50,13 +52,32 @@ pub(super) fn call(
         };
         let ending = drive(exchange, start).await;
         // Wrappers see the outcome finished, so the innermost of them has done that.
-        let finish = |outcome| match config.wrappers.is_empty() {
-            true => definition.finish(outcome, uri).0,
-            false => outcome.0,
+        let finish = |outcome| {
+            let outcome = if config.wrappers.is_empty() { definition.finish(outcome, uri) } else { outcome };
+            restrict(outcome.0, definition, config)
         };
         respond(exchange, definition.kind == Kind::Tool, uri, ending, finish).await;
     };
     boxed(execution, span)
+}
+
+/// Applies the server's rules for every result.
+fn restrict(mut reply: Reply, definition: &Definition, config: &Config) -> Reply {
+    match (&mut reply, config.max_result_size) {
+        (Reply::WithMeta(inner, _), _) => **inner = restrict(std::mem::replace(inner, Reply::Empty), definition, config),
+        // A shared cache would hand it to clients from whom it is hidden.
+        (Reply::Contents(_, cache), _) => cache.public &= config.filters.is_empty(),
+        // A wait only hands on a result that has passed.
+        (Reply::Tool(output), Some(most)) if !definition.is_helper && output.size() > most => {
+            *output = ToolOutput::error(format!(
+                "`{}` has run, but its result has {} bytes, and at most {most} can be sent. Ask for less, as with a narrower query, a filter or a smaller page.",
+                definition.name,
+                output.size()
+            ));
+        }
+        _ => {}
+    }
+    reply
 }
 
 /// Work that is no call of a handler, though it may run the user's functions.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use super::plan::Plan;
-use super::registry::Registry;
+use super::filter::View;
 use super::running::RunningServer;
 use super::subscriptions::{Listener, SubscriptionGuard};
-use crate::call::{BoxFuture, Exchange, Origin, Urgency};
+use crate::call::{BoxFuture, Exchange, Urgency};
 use crate::error::Error;
 use crate::jsonrpc::Params;
 use crate::model::Kind;
@@ -16,17 +16,19 @@ use crate::wire::{Change, Method, Reply, RequestMeta, notifications};
 
 pub(super) fn plan(
     running: &Arc<RunningServer>,
-    registry: &Registry,
+    view: &View<'_>,
     params: &Params<'_>,
     meta: &RequestMeta,
-    origin: &Origin,
 ) -> Result<Plan, Error> {
     let filter = params.get("notifications").unwrap_or(&serde_json::Value::Null);
     let mut changes = notifications::read_filter(Some(filter))?;
+    let mut forwarded = Vec::new();
     changes.retain(|change| match change {
-        Change::List(kind) => registry.serves(*kind),
+        Change::List(kind) => view.registry.serves(*kind),
         Change::Resource(uri) => {
-            registry.serves(Kind::Resource) && origin.allows(&registry.scopes_of(uri))
+            let heard = view.may_hear(uri).ok().filter(|_| view.registry.serves(Kind::Resource));
+            forwarded.extend(heard.iter().flatten().filter_map(|found| Some((uri.clone(), found.subscribe(uri)?))));
+            heard.is_some()
         }
     });
     let mut feeds = Vec::new();
@@ -34,12 +36,18 @@ pub(super) fn plan(
         feeds.extend(extension.listen(filter, meta)?);
     }
     let subscription = SubscriptionGuard::new(&running.state.subscriptions, None);
-    let (running, mut acknowledged) = (running.clone(), notifications::filter(&changes));
-    for change in changes {
-        subscription.listener.want(change)?;
+    let running = running.clone();
+    for change in &changes {
+        subscription.listener.want(change.clone())?;
     }
     Ok(Plan::work(Method::Listen.name(), |ctx| async move {
-        let mut sending = Vec::new();
+        for (uri, subscribing) in forwarded {
+            match subscribing.await {
+                Ok(hold) => subscription.listener.hold(uri, hold),
+                Err(_) => changes.retain(|change| !matches!(change, Change::Resource(own) if *own == uri)),
+            }
+        }
+        let (mut sending, mut acknowledged) = (Vec::new(), notifications::filter(&changes));
         for feed in feeds {
             let opened = feed.open(ctx.clone(), acknowledged).await?;
             acknowledged = opened.0;

@@ -1,13 +1,14 @@
 //! Pages of the four lists.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine as _};
 
 use super::config::Config;
 use super::plan::Plan;
-use super::registry::Registry;
-use crate::call::{Context, Origin, Work};
+use super::filter::View;
+use crate::call::{Context, Work};
 use crate::error::Error;
 use crate::handler::{Definition, TaskMode};
 use crate::jsonrpc::Params;
@@ -50,12 +51,12 @@ impl Pager {
 
 pub(super) fn plan(
     config: &Config,
-    registry: &Registry,
+    view: &View<'_>,
     list: List,
     params: &Params<'_>,
     meta: &RequestMeta,
-    origin: &Origin,
 ) -> Result<Plan, Error> {
+    let View { registry, origin, .. } = view;
     let start = match params.get("cursor") {
         None => Place::default(),
         Some(cursor) => (cursor.as_str().and_then(|cursor| Place::from_cursor(list, cursor)))
@@ -70,6 +71,8 @@ pub(super) fn plan(
         origin.allows(&handler.scopes)
             && (handler.task != Some(TaskMode::Required) || revision.has_tasks())
             && (!handler.app.is_app_only || may_show_apps)
+            && handler.forwarding.as_ref().is_none_or(|own| own.is_listed.load(Relaxed))
+            && view.shows(handler)
     };
     let visible = |list| registry.listed(list, start.0).filter(|(_, handler)| is_offered(handler));
     let listers = visible(List::Templates).filter(|(_, template)| template.has_lister());
@@ -88,6 +91,7 @@ pub(super) fn plan(
             || handler.has_lister() && origin.token().is_some()
     };
     cache.public = cache.public
+        && !view.is_filtered()
         && !registry.all().any(|handler| handler.kind == list.kind() && may_differ(handler));
     let mut pager =
         Pager { page: Page { list, items: Vec::new(), next: None, cache }, size, start };

@@ -4,10 +4,12 @@
 mod around;
 mod builder;
 mod config;
+mod filter;
 mod handle;
 mod helpers;
 mod modules;
 mod registry;
+mod report;
 mod setters;
 mod state;
 
@@ -41,12 +43,15 @@ mod tasks;
 pub use around::{Call, Next};
 pub use builder::Server;
 pub use handle::ServerHandle;
+pub use report::{Ending, Report};
 #[allow(unused_imports, reason = "each transport uses some of these")]
 pub(crate) use {
     config::FOR_EVER,
     connection::Connection,
     diagnostics::{flush_stderr, print_warnings, queue_for_stderr},
     plan::Execution,
+    registry::Registry,
     running::RunningServer,
+    state::{SharedState, Source},
     watchdog::Watchdog,
 };

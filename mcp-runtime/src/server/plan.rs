@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::registry::Registry;
+use super::filter::View;
 use crate::call::{Alarm, BoxFuture, Context, Work};
 use crate::error::Error;
 use crate::handler::Definition;
@@ -51,13 +51,14 @@ pub(super) struct Invocation {
 }
 
 impl Invocation {
-    pub fn find(registry: &Registry, kind: Kind, params: &mut Params<'_>) -> Result<Self, Error> {
+    pub fn find(view: &View<'_>, kind: Kind, params: &mut Params<'_>) -> Result<Self, Error> {
         let list = match kind {
             Kind::Tool => List::Tools,
             Kind::Prompt => List::Prompts,
             Kind::Resource => {
                 let uri = params.text("uri")?;
-                let (definition, arguments) = registry.resource(uri)?;
+                let definition = view.resource(uri)?;
+                let arguments = definition.arguments_in(uri)?;
                 return Ok(Self {
                     definition,
                     arguments,
@@ -67,7 +68,7 @@ impl Invocation {
                 });
             }
         };
-        let definition = registry.named(list, params.text("name")?)?;
+        let definition = view.named(list, params.text("name")?)?;
         let mut arguments = params.take("arguments").unwrap_or_else(|| json!({}));
         let needs_digits = definition.input.as_ref().is_some_and(|i| i.checker.has_wide_integers);
         let mut digits = needs_digits.then(|| params.with_all_digits("arguments")).flatten();

@@ -14,7 +14,7 @@ use crate::json;
 use crate::model::Kind;
 use crate::wire::List;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Registry {
     shelves: [Shelf; 4],
     declared: [bool; Kind::ALL.len()],
@@ -22,9 +22,11 @@ pub(crate) struct Registry {
     /// The fingerprint and the position of each fixed URI.
     fixed_uris: BTreeSet<(u64, u64)>,
     helpers: Helpers,
+    /// Reads the URIs that nothing else matches.
+    pub unlisted: Option<Arc<Definition>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Shelf {
     by_key: HashMap<String, (u64, Arc<Definition>)>,
     /// A position is never used again, so a cursor stays valid when handlers come and go.
@@ -52,6 +54,8 @@ fn clash(first: &Definition, second: &Definition) -> String {
         _ if first.app.is_app && first.origin == second.origin => {
             "two services can share an app only if its method takes no `self`"
         }
+        _ if second.forwarding.is_some() && second.kind != Kind::Resource => "the second is left out; mount it under another prefix",
+        _ if second.forwarding.is_some() => "the second is left out",
         Kind::Resource => "give one another URI",
         _ if first.is_helper || second.is_helper => "rename yours",
         _ => "rename one, or add it under `Server::prefixed`",
@@ -117,6 +121,14 @@ impl Registry {
         Some(removed)
     }
 
+    pub fn remove_forwarded(&mut self) {
+        let forwarded = self.all().filter(|definition| definition.forwarding.is_some());
+        for definition in forwarded.cloned().collect::<Vec<_>>() {
+            self.remove(definition.list(), definition.key());
+        }
+        self.unlisted = None;
+    }
+
     fn unshelve(&mut self, list: List, key: &str) -> Option<Arc<Definition>> {
         let shelf = &mut self.shelves[list as usize];
         let (position, _) = shelf.by_key.remove(key)?;
@@ -141,28 +153,27 @@ impl Registry {
     }
 
     pub fn named(&self, list: List, name: &str) -> Result<Arc<Definition>, Error> {
-        let unknown = || {
-            Error::invalid_params(format!(
-                "unknown {}: {}",
-                list.kind().noun(),
-                json::excerpt(name)
-            ))
+        let by_alias = || {
+            let has_alias = |one: &&Arc<Definition>| one.forwarding.as_ref().is_some_and(|own| own.alias.as_deref() == Some(name));
+            let mut all = self.listed(list, 0).map(|(_, definition)| definition).filter(has_alias);
+            all.next().filter(|_| all.next().is_none())
         };
-        self.get(list, name).or_else(|| self.helpers.get(list, name)).cloned().ok_or_else(unknown)
+        let found = self.get(list, name).or_else(|| self.helpers.get(list, name)).or_else(by_alias);
+        found.cloned().ok_or_else(|| Self::unknown(list, name))
     }
 
-    /// The scopes that reading a URI takes, and so hearing of its changes.
-    pub fn scopes_of(&self, uri: &str) -> Vec<String> {
-        self.resource(uri).map(|(definition, _)| definition.scopes.clone()).unwrap_or_default()
+    pub(super) fn unknown(list: List, name: &str) -> Error {
+        Error::invalid_params(format!("unknown {}: {}", list.kind().noun(), json::excerpt(name)))
+    }
+
+    pub fn no_resource(uri: &str) -> Error {
+        Error::not_found(format!("no resource at {}", json::excerpt(uri))).with_data(json!({ "uri": uri }))
     }
 
     /// The resource at a URI, and the values of its template's variables.
-    pub fn resource(&self, uri: &str) -> Result<(Arc<Definition>, Value), Error> {
-        let Some(definition) = self.closest(uri) else {
-            return Err(Error::not_found(format!("no resource at {}", json::excerpt(uri)))
-                .with_data(json!({ "uri": uri })));
-        };
-        Ok((definition.clone(), definition.match_uri(uri).unwrap_or_else(|| Ok(json!({})))?))
+    fn resource(&self, uri: &str) -> Result<(Arc<Definition>, Value), Error> {
+        let definition = self.closest(uri).ok_or_else(|| Self::no_resource(uri))?;
+        Ok((definition.clone(), definition.arguments_in(uri)?))
     }
 
     /// Whether reading either URI would be the same call or, if neither can be read, whether they
@@ -178,7 +189,7 @@ impl Registry {
     }
 
     /// A fixed URI comes before a template, and a closer spelling before a looser one.
-    fn closest(&self, uri: &str) -> Option<&Arc<Definition>> {
+    pub(super) fn closest(&self, uri: &str) -> Option<&Arc<Definition>> {
         if let Some(fixed) = self.get(List::Resources, uri) {
             return Some(fixed);
         }

@@ -12,9 +12,10 @@ use super::config::Config;
 use super::diagnostics::enable_forwarding;
 use super::executor::Executor;
 use super::extension::Extension;
+use super::filter::Filters;
 use super::handle::ServerHandle;
 use super::plan::Execution;
-use super::state::{Owner, SharedState};
+use super::state::{Owner, SharedState, Source};
 use crate::call::{
     Context, DropLog, Flag, Host, InFlight, Limits, Secrets, Serial, States, spawn_on,
 };
@@ -43,6 +44,8 @@ pub(crate) struct RunningServer {
     pub(super) extensions: Vec<Box<dyn Extension>>,
     /// The callbacks for custom notifications.
     pub(super) callbacks: Serial,
+    source: Option<Arc<dyn Source>>,
+    filters: Filters,
     executor: Executor,
     _owner: Arc<Owner>,
 }
@@ -63,9 +66,13 @@ impl RunningServer {
             return Err(Error::setup(format!("the server cannot start:\n- {problems}")));
         }
         let runtime = Handle::try_current().map_err(Error::setup)?;
-        let extensions = EXTENSIONS.iter().map(|start| start(&config, &state));
+        let extensions = EXTENSIONS.iter().map(|start| start(&config, &state)).collect::<Result<_, _>>()?;
+        let source = state.source.lock().clone();
+        source.iter().for_each(|source| source.start(&state));
         Ok(Arc::new(Self {
-            extensions: extensions.collect::<Result<_, _>>()?,
+            extensions,
+            source,
+            filters: Filters { registry: state.registry.clone(), all: config.filters.clone() },
             identity: Identity::new(config.info.clone()),
             in_flight: InFlight::new(config.blocking_calls.clone()),
             closing: Flag::default(),
@@ -76,6 +83,13 @@ impl RunningServer {
             state,
             _owner: owner,
         }))
+    }
+
+    /// Waits until the first client can be told what the server offers.
+    pub async fn ready(&self) {
+        if let Some(source) = &self.source {
+            source.ready().await;
+        }
     }
 
     /// Runs a request's work on the runtime.
@@ -136,6 +150,10 @@ impl Host for RunningServer {
 
     fn runtime(&self) -> Option<&Handle> {
         Some(&self.runtime)
+    }
+
+    fn filters(&self) -> Option<&dyn Any> {
+        Some(&self.filters)
     }
 
     fn forwarded(&self) -> Option<&Targets> {

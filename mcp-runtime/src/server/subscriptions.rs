@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 use super::registry::Registry;
 use crate::call::{DropLog, DropReason, Outbox, Session, Urgency, until, with_buffer};
 use crate::error::Error;
+use crate::handler::Hold;
 use crate::handler::uri::fingerprint;
 use crate::model::Level;
 use crate::sync::{Mutex, RwLock};
@@ -53,6 +54,8 @@ struct Interest {
     /// The URIs in `wanted`, by their fingerprint.
     uris: BTreeSet<(u64, String)>,
     pending: Vec<Change>,
+    /// By URI, the subscriptions at other servers.
+    holds: HashMap<String, Hold>,
     bytes: usize,
 }
 
@@ -98,6 +101,14 @@ impl Listener {
         Ok(())
     }
 
+    /// Keeps a subscription at another server for as long as this one lasts.
+    pub fn hold(&self, uri: String, hold: Hold) {
+        let mut interest = self.interest.lock();
+        if interest.wanted.contains_key(&Change::Resource(uri.clone())) {
+            interest.holds.insert(uri, hold);
+        }
+    }
+
     /// Ends the subscription in this spelling or, if there is none, those in other spellings.
     pub fn unsubscribe(&self, uri: &str, registry: &Registry) {
         let fingerprint = fingerprint(uri);
@@ -107,6 +118,7 @@ impl Listener {
         let mut interest = self.interest.lock();
         for uri in ended {
             let change = Change::Resource(uri.clone());
+            interest.holds.remove(&uri);
             if interest.uris.remove(&(fingerprint, uri)) {
                 interest.wanted.remove(&change);
                 interest.bytes -= cost(&change);

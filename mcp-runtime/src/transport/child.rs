@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::process::Command;
 
-use super::child_process::ChildProcess;
+use super::child_process::{ChildOptions, ChildProcess};
 use super::restart::Restarting;
 use crate::client::transport::{Transport, TransportEvent};
 use crate::client::{Client, ClientBuilder, ClientConfig};
@@ -24,7 +24,7 @@ impl ClientBuilder {
     pub async fn connect_stdio(mut self, command: impl Into<Command>) -> Result<Client, Error> {
         let command = Arc::new(Mutex::new(command.into()));
         loop {
-            let process = ChildProcess::spawn(&mut command.lock())?;
+            let process = ChildProcess::spawn(&mut command.lock(), ChildOptions::of(&self.config))?;
             let outcome = open(self.config.clone(), process, &command).await;
             let Err(error) = &outcome else { return outcome };
             let may_be_legacy = matches!(error.kind(), ErrorKind::Connection | ErrorKind::TimedOut);
@@ -41,15 +41,15 @@ async fn open(
     process: ChildProcess,
     command: &Arc<Mutex<Command>>,
 ) -> Result<Client, Error> {
-    let (pipe, limit) = (process.pipe.clone(), config.max_message_size);
+    let (pipe, options) = (process.pipe.clone(), ChildOptions::of(&config));
     let restarting = config.restarts.then(|| Restarting::new(pipe.clone(), command.clone()));
     let transport = restarting.clone().map_or(pipe as Arc<dyn Transport>, |restarting| restarting);
     let outcome =
         Client::open(config, transport.clone(), |events| match restarting.clone() {
-            Some(restarting) => drop(tokio::spawn(restarting.keep_running(process, limit, events))),
+            Some(restarting) => drop(tokio::spawn(restarting.keep_running(process, options, events))),
             None => {
                 let sink = events.clone();
-                tokio::spawn(process.supervise(limit, events, move |error| {
+                tokio::spawn(process.supervise(events, move |error| {
                     sink.emit(TransportEvent::Closed(error))
                 }));
             }

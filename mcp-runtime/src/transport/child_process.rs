@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use super::lines::Line;
 use super::pipe::{Pipe, read_lines, read_messages};
 use super::platform::ProcessGroup;
+use crate::client::ClientConfig;
 use crate::client::transport::{EventSink, Transport, TransportEvent};
 use crate::error::Error;
 use crate::sync::Mutex;
@@ -20,7 +21,6 @@ use crate::sync::Mutex;
 const GRACE: Duration = Duration::from_secs(2);
 /// A child's exit and the ends of its two outputs are seen in any order, within about this time.
 const SETTLING: Duration = Duration::from_millis(250);
-const LAST_LINES: usize = 20;
 const LONGEST_LINE: usize = 4096;
 const WANTS_TERMINAL: &str = "the server tried to use the terminal, as for a password, and cannot: it \
     runs in the background. Give it what it needs through its environment or an agent";
@@ -31,6 +31,20 @@ pub(super) struct ChildProcess {
     group: ProcessGroup,
     stdout: ChildStdout,
     stderr: ChildStderr,
+    options: ChildOptions,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct ChildOptions {
+    max_message_size: usize,
+    last_lines: usize,
+    tethers: bool,
+}
+
+impl ChildOptions {
+    pub fn of(config: &ClientConfig) -> Self {
+        Self { max_message_size: config.max_message_size, last_lines: config.last_lines, tethers: config.tethers }
+    }
 }
 
 enum Ending {
@@ -40,36 +54,39 @@ enum Ending {
 }
 
 impl ChildProcess {
-    pub fn spawn(command: &mut Command) -> Result<Self, Error> {
+    pub fn spawn(command: &mut Command, options: ChildOptions) -> Result<Self, Error> {
         command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true);
-        let (mut child, group) = ProcessGroup::spawn(command).map_err(|error| {
+        let (mut child, mut group) = ProcessGroup::spawn(command).map_err(|error| {
             Error::connection(format!("cannot start {:?}: {error}", command.as_std().get_program()))
         })?;
+        if options.tethers {
+            group.tether();
+        }
         let (Some(stdin), Some(stdout), Some(stderr)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
             unreachable!("all three streams were set to pipes");
         };
-        Ok(Self { pipe: Pipe::writing_to(stdin), child, group, stdout, stderr })
+        Ok(Self { pipe: Pipe::writing_to(stdin), child, group, stdout, stderr, options })
     }
 
     /// Reads the outputs until either side ends the connection, then makes sure that the child is
     /// gone. `on_loss` is told why, unless the client has ended it.
     pub async fn supervise(
         self,
-        limit: usize,
         events: Arc<dyn EventSink>,
         on_loss: impl FnOnce(Error),
     ) {
-        let Self { pipe, mut child, group, stdout, stderr } = self;
+        let Self { pipe, mut child, group, stdout, stderr, options } = self;
+        let limit = options.max_message_size;
         let last_lines = Arc::new(Mutex::new(VecDeque::new()));
         let (mut output, mut errors, sink) = (JoinSet::new(), JoinSet::new(), events.clone());
         output.spawn(async move { read_messages(stdout, limit, &*sink).await });
-        errors.spawn(read_stderr(stderr, last_lines.clone(), events));
+        errors.spawn(read_stderr(stderr, (last_lines.clone(), options.last_lines), events));
 
         let ending = tokio::select! {
             biased;
@@ -119,7 +136,7 @@ impl ChildProcess {
 /// Emits each line of stderr, an overlong one by its start, and keeps the last few.
 async fn read_stderr(
     stderr: ChildStderr,
-    last_lines: Arc<Mutex<VecDeque<String>>>,
+    (last_lines, most): (Arc<Mutex<VecDeque<String>>>, usize),
     events: Arc<dyn EventSink>,
 ) -> std::io::Result<()> {
     read_lines(stderr, LONGEST_LINE, |line| {
@@ -128,7 +145,7 @@ async fn read_stderr(
         let line = String::from_utf8_lossy(start).trim_end().to_owned();
         let mut kept = last_lines.lock();
         kept.push_back(line.clone());
-        if kept.len() > LAST_LINES {
+        if kept.len() > most {
             kept.pop_front();
         }
         events.emit(TransportEvent::Stderr(line));

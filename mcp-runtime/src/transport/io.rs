@@ -168,6 +168,7 @@ impl Server {
 impl Stream {
     pub async fn serve(self, reader: impl AsyncRead, writer: impl AsyncWrite) -> Result<(), Error> {
         let reading = async {
+            self.connection.running.ready().await;
             self.end_input(self.read_from(reader).await);
             std::future::pending().await
         };

@@ -148,10 +148,12 @@ mod system {
 /// A child and all that it starts, such as the server behind a shell. Dropping it kills them.
 /// Windows has no such groups, so there only the child itself is ended.
 #[cfg(feature = "client")]
-pub(super) struct ProcessGroup(#[cfg(unix)] Option<rustix::process::Pid>);
+pub(super) struct ProcessGroup(#[cfg(unix)] Option<rustix::process::Pid>, #[cfg(unix)] Option<tokio::process::Child>);
 
 #[cfg(all(feature = "client", unix))]
 mod process_group {
+    use std::process::Stdio;
+
     use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
     use tokio::process::{Child, Command};
     use tokio::signal::unix::{SignalKind, signal};
@@ -162,7 +164,16 @@ mod process_group {
         pub fn spawn(command: &mut Command) -> std::io::Result<(Child, Self)> {
             let child = command.process_group(0).spawn()?;
             let leader = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-            Ok((child, Self(leader)))
+            Ok((child, Self(leader, None)))
+        }
+
+        /// Has the group killed even if this process is, once it has had time to see its input end.
+        pub fn tether(&mut self) {
+            let Some(leader) = self.0 else { return };
+            let mut watcher = Command::new("/bin/sh");
+            watcher.args(["-c", r#"read -r line; sleep 2; kill -s KILL -- "-$0""#, &leader.as_raw_nonzero().to_string()]);
+            watcher.current_dir("/").process_group(0).kill_on_drop(true);
+            self.1 = watcher.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok();
         }
 
         pub fn terminate(&self) {
@@ -202,6 +213,8 @@ impl ProcessGroup {
     ) -> io::Result<(tokio::process::Child, Self)> {
         Ok((command.spawn()?, Self()))
     }
+
+    pub fn tether(&mut self) {}
 
     pub fn terminate(&self) {}
 

@@ -6,7 +6,7 @@ use tokio::process::Command;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::child_process::ChildProcess;
+use super::child_process::{ChildOptions, ChildProcess};
 use super::pipe::{self, Pipe};
 use crate::call::{BoxFuture, Flag, until};
 use crate::client::backoff::Backoff;
@@ -54,7 +54,7 @@ impl Restarting {
     pub async fn keep_running(
         self: Arc<Self>,
         first: ChildProcess,
-        limit: usize,
+        options: ChildOptions,
         events: Arc<dyn EventSink>,
     ) {
         let on_loss = |error: Error| {
@@ -77,7 +77,7 @@ impl Restarting {
                         std::future::pending().await
                     };
                     tokio::select! {
-                        () = process.supervise(limit, events.clone(), on_loss) => {}
+                        () = process.supervise(events.clone(), on_loss) => {}
                         () = close => {}
                     }
                 }
@@ -88,7 +88,7 @@ impl Restarting {
                 () = self.closing.raised() => return self.finished.raise(),
                 () = backoff.wait(started) => {}
             }
-            process = ChildProcess::spawn(&mut self.command.lock());
+            process = ChildProcess::spawn(&mut self.command.lock(), options);
             if let Ok(process) = &process {
                 self.set(Link::Ungreeted(process.pipe.clone()));
             }

@@ -77,6 +77,7 @@ impl Server {
         let running = RunningServer::start(self)?;
         let stream = Arc::new(Stream::new(running.clone()));
         let terminated = signals.next(Signal::Terminate)?;
+        running.ready().await;
         let serving = Serving::start(&stream)
             .map_err(|error| Error::connection(format!("cannot serve on stdio: {error}")))?;
         let outcome = stream.until_drained(terminated).await;

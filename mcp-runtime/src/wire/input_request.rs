@@ -14,9 +14,9 @@ use crate::model::Revision::{self, V2025_06_18, V2025_11_25};
 use crate::model::{Answer, Content, Root, Sampled, Sampling};
 use crate::schema::form::Form;
 
-const ELICIT: &str = "elicitation/create";
-const SAMPLE: &str = "sampling/createMessage";
-const LIST_ROOTS: &str = "roots/list";
+pub(crate) const ELICIT: &str = "elicitation/create";
+pub(crate) const SAMPLE: &str = "sampling/createMessage";
+pub(crate) const LIST_ROOTS: &str = "roots/list";
 
 /// A question in the form of one revision, for a client that has said that it can answer it.
 ///
@@ -35,11 +35,7 @@ impl InputRequest {
     }
 
     pub fn form(meta: &RequestMeta, message: String, form: &Form) -> Result<Self, Error> {
-        let modes = declared(meta, "elicitation").filter(|_| meta.revision >= V2025_06_18);
-        // A client that names no mode takes forms, as it did before there were modes.
-        if !modes.is_some_and(|modes| modes.contains_key("form") || !modes.contains_key("url")) {
-            return Err(lacking(meta, "show a form", json!({ "elicitation": { "form": {} } })));
-        }
+        check_forms(meta)?;
         let mut params = json!({ "message": message, "requestedSchema": form.served });
         if meta.revision >= V2025_11_25 {
             params["mode"] = "form".into();
@@ -102,6 +98,31 @@ impl InputRequest {
         Some(Self { method, params, leading })
     }
 
+    /// Another server's question, in this client's revision.
+    #[allow(dead_code, reason = "only a gateway has those")]
+    pub fn relayed(meta: &RequestMeta, method: &str, mut params: Value, key: &str) -> Result<Self, Error> {
+        let mut own = match method {
+            ELICIT if params["mode"] == "url" => Self::url(meta, String::new(), String::new(), || Ok(key.into()))?,
+            ELICIT => {
+                check_forms(meta)?;
+                Self::new(ELICIT, json!({}))
+            }
+            SAMPLE if declared(meta, "sampling").is_some() => Self::new(SAMPLE, json!({})),
+            SAMPLE => return Err(lacking(meta, "sample a model", json!({ "sampling": {} }))),
+            _ => Self::roots(meta)?,
+        };
+        own.leading = json::items(params["requestedSchema"].get("required")).to_vec();
+        let mut members = json::object(own.params.take());
+        members.extend(json::object(params.take()));
+        members.retain(|name, _| match name.as_str() {
+            "_meta" | "task" => false,
+            "mode" => meta.revision >= V2025_11_25,
+            "elicitationId" => meta.revision.has_sessions(),
+            _ => true,
+        });
+        Ok(Self { params: members.into(), ..own })
+    }
+
     /// The request that asks it of a legacy client.
     pub fn as_request(&self, id: u64) -> Vec<u8> {
         let mut out = Vec::new();
@@ -150,6 +171,15 @@ impl Serialize for Ordered<'_> {
             (key, Ordered { value, path, leading: if key == step { self.leading } else { &[] } })
         }))
     }
+}
+
+fn check_forms(meta: &RequestMeta) -> Result<(), Error> {
+    let modes = declared(meta, "elicitation").filter(|_| meta.revision >= V2025_06_18);
+    // A client that names no mode takes forms, as it did before there were modes.
+    if !modes.is_some_and(|modes| modes.contains_key("form") || !modes.contains_key("url")) {
+        return Err(lacking(meta, "show a form", json!({ "elicitation": { "form": {} } })));
+    }
+    Ok(())
 }
 
 /// The end of a round: the open input requests by key, and the sealed state.
@@ -209,6 +239,7 @@ fn fit_first_forms(fields: &mut Value) -> Result<(), Error> {
 }
 
 /// What a client adds to a request that it repeats, as it came.
+#[derive(Default)]
 pub(crate) struct Retry {
     state: Option<Value>,
     answers: Option<Value>,
@@ -217,6 +248,13 @@ pub(crate) struct Retry {
 impl Retry {
     pub fn take(params: &mut Params<'_>) -> Self {
         Self { state: params.take("requestState"), answers: params.take("inputResponses") }
+    }
+
+    /// Puts it in the params of a request to the server that asked.
+    #[allow(dead_code, reason = "only a gateway passes it on")]
+    pub fn add_to(&self, params: &mut Object) {
+        params.extend(self.state.clone().map(|state| ("requestState".into(), state)));
+        params.extend(self.answers.clone().map(|answers| ("inputResponses".into(), answers)));
     }
 
     pub fn is_empty(&self) -> bool {

@@ -15,3 +15,9 @@ pub(crate) const WAIT: &str = "wait_for_job";
 pub(crate) const CANCEL: &str = "cancel_job";
 /// The one argument of both tools: a ticket.
 pub(crate) const ARGUMENT: &str = "job";
+/// The tool that the live view polls.
+pub(crate) const WATCH: &str = "watch_job";
+/// Hosts may keep a page by its URI, so the number rises when the page and its tool change together.
+pub(crate) const LIVE_VIEW: &str = "ui://mcp-runtime/live-job/1";
+/// Ends the description of every job tool. A gateway knows one by it.
+pub(crate) const HOW_TO_GO_ON: &str = "If it is still running when it answers, call wait_for_job.";

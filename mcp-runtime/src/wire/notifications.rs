@@ -29,8 +29,12 @@ pub(crate) fn write_log(
         br#"{"jsonrpc":"2.0","method":"notifications/message","params":{"level":""#,
     );
     out.extend_from_slice(level.as_str().as_bytes());
-    out.extend_from_slice(br#"","logger":"#);
-    json::write(out, logger);
+    out.push(b'"');
+    // Only a log that a gateway passes on may have none.
+    if !logger.is_empty() {
+        out.extend_from_slice(br#","logger":"#);
+        json::write(out, logger);
+    }
     out.extend_from_slice(br#","data":"#);
     json::write(out, data);
     if let Some(token) = token {

@@ -31,11 +31,35 @@ pub(crate) enum Reply {
     StreamEnded,
     /// A complete result with these members, which may include a `_meta`.
     Members(Object),
+    /// With this `_meta`.
+    #[allow(dead_code, reason = "only a gateway has one")]
+    WithMeta(Box<Self>, Object),
     /// Any other result, such as an extension's: its `resultType`, and its members as a JSON object.
     Other(&'static str, Vec<u8>),
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum ResultKind {
+    Complete,
+    ToolError,
+    /// The work goes on as a task or a job, or after the client has answered questions.
+    Continued,
+}
+
 impl Reply {
+    pub fn kind(&self) -> ResultKind {
+        match self {
+            Self::Tool(output) if output.is_error => ResultKind::ToolError,
+            Self::Tool(output) if output.meta.contains_key(super::job::META_KEY) => ResultKind::Continued,
+            Self::Other(kind, _) if *kind != "complete" => ResultKind::Continued,
+            _ => ResultKind::Complete,
+        }
+    }
+
+    pub fn without_meta(&self) -> &Self {
+        if let Self::WithMeta(reply, _) = self { reply } else { self }
+    }
+
     #[allow(dead_code, reason = "only optional modules have other results")]
     pub fn other(result_type: &'static str, members: &impl Serialize) -> Self {
         let mut object = Vec::new();
@@ -126,10 +150,13 @@ pub(crate) fn write_response(
     json::write(out, id);
     out.extend_from_slice(br#","result":{"#);
     let mut result = Members(out);
-    let mut meta = Object::new();
+    let (reply, mut meta) = match reply {
+        Reply::WithMeta(reply, meta) => (*reply, meta),
+        reply => (reply, Object::new()),
+    };
     let (mut cache, mut result_type) = (None, "complete");
     match reply {
-        Reply::Empty => {}
+        Reply::Empty | Reply::WithMeta(..) => {}
         Reply::ServerCapabilities(offer) => {
             write_capabilities(&mut result, revision, server, *offer);
             cache = Some(CacheHint::default());

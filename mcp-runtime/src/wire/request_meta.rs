@@ -90,7 +90,7 @@ pub(crate) enum LogFilter {
     Nothing,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct RequestMeta {
     pub revision: Revision,
     pub peer: Arc<Peer>,

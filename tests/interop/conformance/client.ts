@@ -36,6 +36,8 @@ function judge(name: string): boolean {
   const log = openSync(logPath, "w");
   const command = pathIn("EXAMPLES", "conformance_client");
   const args = ["--command", command, "--scenario", name, "--spec-version", revision, "--output-dir", folder];
+  // An extension belongs to no revision, so the suite would skip it.
+  if (name.startsWith("auth/client-credentials")) args.push("--force");
   const suite = spawnSync("conformance", ["client", ...args], { stdio: ["ignore", log, log] });
   const ending = suite.error ?? suite.signal ?? suite.status;
   const checks = readResults("client", folder).get(name);

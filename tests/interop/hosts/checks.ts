@@ -18,13 +18,13 @@ export interface Model {
 }
 
 /** The call that a status asks for. Where a host shows JSON, the quotes are escaped. */
-function askedFor(shown: string): { tool: string; args: Arguments } | undefined {
+export function askedFor(shown: string): { tool: string; args: Arguments } | undefined {
   const found = /Call (\w+) with \{\\?"(\w+)\\?": ?\\?"([\w-]+)\\?"\}/.exec(shown);
   return found ? { tool: found[1], args: { [found[2]]: found[3] } } : undefined;
 }
 
 /** The names of the other live processes in our PID namespace. */
-function otherProcesses(): string[] {
+export function otherProcesses(): string[] {
   assert.equal(process.pid, 1, "this needs a PID namespace of its own");
   const ids = readdirSync("/proc").filter((name) => /^\d+$/.test(name) && name !== "1");
   return ids.flatMap((id) => {

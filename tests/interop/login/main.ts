@@ -24,7 +24,7 @@ async function mcp(args: string[], { consents, pastes }: Person = {}) {
   child.stderr.on("data", (chunk) => {
     const page = /open this page:\s+(\S+)\n/.exec((stderr += chunk))?.[1];
     if (!page || visiting) return;
-    visiting = visit(page, consents).then((url) => (pastes ? child.stdin.write(`${url}\n`) : fetch(url)));
+    visiting = visit(page, consents).then(async (url) => (pastes ? child.stdin.write(`${url}\n`) : fetch(url)));
     visiting.catch(() => child.kill());
   });
   const [stdout, [code]] = await Promise.all([text(child.stdout), once(child, "close")]);
@@ -61,6 +61,9 @@ await overHttp("interop_guarded", [issuer.url], async ({ href: url }) => {
       assert.deepEqual(issuer.grants.splice(0), ["authorization_code"]);
       const files = readdirSync(LOGINS).filter((name) => name.endsWith(".json"));
       assert.deepEqual(files.map((name) => statSync(join(LOGINS, name)).mode & 0o777), [0o600]);
+    },
+    async "`mcp serve` uses the stored login"() {
+      await succeeds(["call", "whoami", "--", pathIn("EXAMPLES", "../mcp"), "serve", "--start-timeout", "20s", "--url", url], "operator");
     },
     async "a step-up, by a pasted URL, keeps the earlier scope"() {
       await fails(write, "--scope notes:write");

@@ -103,6 +103,12 @@ impl Dialogue {
         self.round().is_some()
     }
 
+    /// Whether the request has been answered with its questions, so that the client will repeat it.
+    #[allow(dead_code, reason = "only a gateway asks")]
+    pub fn has_ended_round(&self) -> bool {
+        self.round().is_some_and(InputRound::has_ended)
+    }
+
     pub(super) fn round(&self) -> Option<&InputRound> {
         match &self.route {
             Route::Rounds(round) => Some(round),

@@ -99,6 +99,10 @@ impl InputRound {
         Ok(Self { seal: seal.clone(), longest_state, binding, is_retry, data: Mutex::new(data) })
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.data.lock().has_ended
+    }
+
     fn change(&self, change: impl FnOnce(&mut RequestStateData)) {
         let mut data = self.data.lock();
         change(&mut data);

@@ -70,7 +70,7 @@ impl Driver {
             job.title.clone_from(&call.title);
             job.clone()
         });
-        let task = match store.create(&exchange.origin, scopes, job).await {
+        let task = match store.create(exchange, scopes, job).await {
             Ok(record) => record.task,
             Err(refusal) => return channel.decide(Err(refusal)),
         };

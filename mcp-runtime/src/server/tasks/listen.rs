@@ -62,7 +62,7 @@ impl TaskFeed {
     /// Keeps the tasks that this caller may read, and names them in the acknowledgement.
     async fn agree(&mut self, exchange: &Exchange, params: &mut Object) -> Result<(), Error> {
         for id in std::mem::take(&mut self.sent).into_keys() {
-            let record = self.tasks.revise(&id, Reader::Listener(&exchange.origin), |_| false);
+            let record = self.tasks.revise(&id, Reader::Listener(exchange), |_| false);
             self.sent.extend(record.await?.map(|_| (id.clone(), None)));
         }
         task::acknowledge(params, self.sent.keys().map(String::as_str));
@@ -90,7 +90,7 @@ impl TaskFeed {
     async fn look(&mut self, id: String, exchange: &Exchange) {
         let Some(sent) = self.sent.get_mut(&id) else { return };
         // What cannot be read now is tried again at the next tick.
-        let reader = Reader::Listener(&exchange.origin);
+        let reader = Reader::Listener(exchange);
         let Ok(record) = self.tasks.revise(&id, reader, |_| false).await else { return };
         if let Some(record) = &record {
             let message = task::notification(&record.task, &exchange.id);

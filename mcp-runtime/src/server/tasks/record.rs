@@ -26,6 +26,9 @@ pub(super) struct Record {
     pub principal: String,
     /// What the tool demanded of its caller, which every later request must still have.
     pub scopes: Vec<String>,
+    /// Its name, for filters. The first release wrote none, and ignores it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
     pub task: Task,
     /// Answers that the handler has yet to collect, as JSON text.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -57,7 +60,7 @@ impl Record {
             error: None,
         };
         let format = if job.is_some() { FORMAT } else { FORMAT_WITHOUT_JOB };
-        Self { format, principal: principal.into(), scopes, task, answers: BTreeMap::new(), job }
+        Self { format, principal: principal.into(), scopes, tool: None, task, answers: BTreeMap::new(), job }
     }
 
     pub fn decode(text: &str) -> Result<Self, Error> {

@@ -38,7 +38,7 @@ pub(super) fn plan(
         }
     };
     Ok(Plan::work(method, move |ctx| async move {
-        let record = store.revise(&id, Reader::Client(&ctx.exchange.origin), change).await?;
+        let record = store.revise(&id, Reader::Client(&ctx.exchange), change).await?;
         let task = record.ok_or_else(|| unknown(&id))?.task;
         Ok(if action == TaskAction::Get { Reply::other("complete", &task) } else { Reply::Empty })
     }))

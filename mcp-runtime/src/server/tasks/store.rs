@@ -8,8 +8,9 @@ use super::settings::TaskSettings;
 use super::watch::Watchers;
 use crate::call::input_requests::seal::random;
 use crate::call::task::job::JobState;
-use crate::call::{Flag, Gauge, Origin};
+use crate::call::{Flag, Gauge, Exchange};
 use crate::error::Error;
+use crate::server::filter::is_hidden;
 use crate::json;
 use crate::server::backend::{Admission, Backend, Event, Keeping, Unavailable};
 use crate::wire::task::{Status, timestamp};
@@ -31,9 +32,9 @@ impl From<Unavailable> for Error {
 pub(super) enum Reader<'a> {
     /// The replica that runs the handler.
     Driver,
-    Client(&'a Origin),
+    Client(&'a Exchange),
     /// A client for whom a lack of scopes hides the task, so that the rest of its stream works.
-    Listener(&'a Origin),
+    Listener(&'a Exchange),
 }
 
 pub(super) struct TaskStore {
@@ -76,12 +77,13 @@ impl TaskStore {
 
     pub(super) async fn create(
         &self,
-        origin: &Origin,
+        call: &Exchange,
         scopes: Vec<String>,
         job: Option<JobState>,
     ) -> Result<Record, Error> {
         let id = format!("{:0ID_LENGTH$x}", u128::from_le_bytes(random()?));
-        let record = Record::new(id, origin.principal(), scopes, job, &self.settings);
+        let mut record = Record::new(id, call.origin.principal(), scopes, job, &self.settings);
+        record.tool = Some(call.name.to_string());
         let (most, keeping) = (self.settings.most, self.keeping());
         match self.backend.create(&record.task.task_id, &record.encode()?, keeping).await? {
             Admission::Accepted => Ok(record),
@@ -116,11 +118,13 @@ impl TaskStore {
         for _ in 0..MOST_ATTEMPTS {
             let Some(stored) = self.backend.read(id).await? else { return Ok(None) };
             let mut record = Record::decode(&stored.text)?;
-            let owns = |origin: &Origin| record.principal == origin.principal();
+            let owns = |request: &Exchange| {
+                record.principal == request.origin.principal() && record.tool.as_ref().is_none_or(|tool| !is_hidden(tool, request))
+            };
             match reader {
                 Reader::Driver => {}
-                Reader::Client(origin) if owns(origin) => origin.require(&record.scopes)?,
-                Reader::Listener(origin) if owns(origin) && origin.allows(&record.scopes) => {}
+                Reader::Client(request) if owns(request) => request.origin.require(&record.scopes)?,
+                Reader::Listener(request) if owns(request) && request.origin.allows(&record.scopes) => {}
                 _ => return Ok(None),
             }
             if record.task.status.is_final() {

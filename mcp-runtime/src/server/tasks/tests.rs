@@ -13,7 +13,7 @@ use super::record::Record;
 use super::settings::TaskSettings;
 use super::store::{Reader, TaskStore};
 use crate::call::task::{Notes, TaskChannel};
-use crate::call::{Context, Exchange, Origin, Outbox, Responder, Session, Working};
+use crate::call::{Context, Exchange, Outbox, Responder, Session, Working};
 use crate::error::Error;
 use crate::handler::Definition;
 use crate::json;
@@ -124,8 +124,7 @@ impl Replica {
     }
 
     async fn get(&self, id: &str) -> Result<Task, Error> {
-        let origin = Origin::default();
-        Ok(self.tasks.revise(id, Reader::Client(&origin), |_| false).await?.unwrap().task)
+        Ok(self.tasks.revise(id, Reader::Client(&Context::detached().exchange), |_| false).await?.unwrap().task)
     }
 
     async fn status(&self, id: &str) -> Status {
@@ -165,7 +164,7 @@ async fn a_cancellation_arrives_without_its_event() {
         record.end(Status::Cancelled);
         true
     };
-    other.tasks.revise(&id, Reader::Client(&Origin::default()), cancel).await.unwrap();
+    other.tasks.revise(&id, Reader::Client(&Context::detached().exchange), cancel).await.unwrap();
     sleep(LEASE / 3 + Duration::from_millis(10)).await;
     assert!(ctx.is_cancelled());
 }

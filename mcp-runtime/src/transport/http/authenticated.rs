@@ -11,7 +11,7 @@ use super::context::{Authenticated, HttpContext};
 use super::guard::{Guard, Verdict};
 use super::refusal::Refusal;
 use crate::call::Context;
-use crate::server::Server;
+use crate::server::{Report, Server};
 
 impl Server {
     /// Demands a bearer token on HTTP, and makes the `scopes` of handlers bind. stdio ignores it.
@@ -24,6 +24,13 @@ impl Context {
     /// Who made the request, if it came over HTTP to a server with [`auth`](crate::Server::auth).
     pub fn caller(&self) -> Option<&Caller> {
         (HttpContext::of(self)?.caller.as_deref()? as &dyn Any).downcast_ref()
+    }
+}
+
+impl Report {
+    /// Who made the request, if it came over HTTP to a server with [`auth`](crate::Server::auth).
+    pub fn caller(&self) -> Option<&Caller> {
+        (HttpContext::behind(&self.origin)?.caller.as_deref()? as &dyn Any).downcast_ref()
     }
 }
 

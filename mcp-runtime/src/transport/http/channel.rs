@@ -98,7 +98,7 @@ impl Channel for PostChannel {
             let _ = self.unread.set(Arc::new(Unread(self.running.clone())));
         }
         let status = match kind {
-            Head::Result => StatusCode::OK,
+            Head::Result(_) => StatusCode::OK,
             Head::Error(error) => status_of(error.code().unwrap_or_default(), self.service, true),
             Head::Rejected(error) => {
                 status_of(error.code().unwrap_or_default(), self.service, false)

@@ -6,7 +6,7 @@ use http::{Extensions, HeaderMap};
 use serde_json::Value;
 
 use super::bearer::bearer_token;
-use crate::call::{Context, Credentials};
+use crate::call::{Origin, Context, Credentials};
 use crate::error::Error;
 use crate::schema::HeaderParam;
 use crate::wire::headers;
@@ -25,7 +25,11 @@ pub(super) struct HttpContext {
 
 impl HttpContext {
     pub fn of(ctx: &Context) -> Option<&Self> {
-        (ctx.exchange.origin.0.as_deref()? as &dyn Any).downcast_ref()
+        Self::behind(&ctx.exchange.origin)
+    }
+
+    pub fn behind(origin: &Origin) -> Option<&Self> {
+        (origin.0.as_deref()? as &dyn Any).downcast_ref()
     }
 }
 

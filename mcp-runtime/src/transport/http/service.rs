@@ -65,6 +65,7 @@ async fn route(
     let headers = &http.headers;
     match request.method {
         Method::POST => {
+            endpoint.running.ready().await;
             post::answer(endpoint, &http, post::read_body(endpoint, headers, body).await?).await
         }
         Method::GET if is_legacy(headers)? && endpoint.needs_session(headers) => {

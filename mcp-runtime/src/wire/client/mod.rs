@@ -18,7 +18,8 @@ pub(crate) use requests::{
     completion_params, cursor_params, declare, default_capabilities, initialize_params,
     level_params, remove_tasks, response, set_input, uri_params,
 };
-pub(crate) use results::{
+#[allow(unused_imports, reason = "only a gateway uses them all")]
+pub(crate) use results::{read_whole_tool_output, 
     InputRequest, InputRequests, ListPage, ServerResult, cache_hint, read_completion,
     read_contents, read_other, read_prompt, read_tool_output,
 };

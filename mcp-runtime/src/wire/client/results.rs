@@ -109,6 +109,11 @@ fn objects(result: &mut Value, member: &str) -> Result<Vec<Object>, Error> {
 
 pub(crate) fn read_tool_output(mut result: Value) -> Result<ToolOutput, Error> {
     let warnings = take_warnings(&mut result);
+    Ok(ToolOutput { warnings, ..read_whole_tool_output(result)? })
+}
+
+/// With its warnings left where a model reads them.
+pub(crate) fn read_whole_tool_output(mut result: Value) -> Result<ToolOutput, Error> {
     let structured = result.get("structuredContent").map(Value::to_string);
     let blocks = objects(&mut result, "content")
         .or_else(|error| structured.as_ref().map(|_| Vec::new()).ok_or(error))?;
@@ -118,7 +123,7 @@ pub(crate) fn read_tool_output(mut result: Value) -> Result<ToolOutput, Error> {
     let is_error = result["isError"] == true;
     let mut unknown = json::object(result);
     unknown.retain(|name, _| !TOOL_RESULT_MEMBERS.contains(&name.as_str()));
-    Ok(ToolOutput { content, structured, is_error, meta, unknown, warnings })
+    Ok(ToolOutput { content, structured, is_error, meta, unknown, warnings: Vec::new() })
 }
 
 const TOOL_RESULT_MEMBERS: [&str; 5] =

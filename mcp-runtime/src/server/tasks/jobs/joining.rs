@@ -12,7 +12,7 @@ use super::ticket::Ticket;
 use super::{pointer, status, waiting};
 use crate::call::input_requests::seal::digest;
 use crate::call::task::TaskChannel;
-use crate::call::{Context, Exchange, Flag, Origin, Work};
+use crate::call::{Context, Exchange, Flag, Work};
 use crate::error::{Error, ErrorKind};
 use crate::handler::{Definition, Outcome};
 use crate::model::ToolOutput;
@@ -24,20 +24,20 @@ use crate::wire::task::Status;
 pub(super) fn start(tool: Arc<Definition>, arguments: Value, ctx: Context) -> Work<Outcome> {
     Box::pin(async move {
         let jobs = Jobs::of(&ctx)?;
-        let (store, origin) = (&jobs.store, &ctx.exchange.origin);
+        let (store, call) = (&jobs.store, &*ctx.exchange);
         let window_end = Instant::now() + jobs.first_window(&tool, &ctx.exchange);
         let channel = ctx.attached::<TaskChannel>().ok_or_else(Error::cancelled)?;
         let key = key_of(&ctx.exchange, &arguments);
         let task_id = loop {
             let place = Place::claim(&jobs, &key, &ctx.exchange, &channel);
             if !place.is_own {
-                match job_of(&place.holder, store, origin).await {
+                match job_of(&place.holder, store, call).await {
                     Ok(Some(task_id)) => break task_id,
                     // Work that cannot be stopped at once must end before it is begun again.
                     Ok(None) => place.holder.has_left.raised().await,
                     Err(_) => return Ok(Outcome(Reply::Tool(status::cannot_join()))),
                 }
-            } else if let Some(task_id) = running_elsewhere(store, origin, &key).await {
+            } else if let Some(task_id) = running_elsewhere(store, call, &key).await {
                 break task_id;
             } else {
                 channel.join_key.get_or_init(|| key.clone());
@@ -80,7 +80,7 @@ fn key_of(call: &Exchange, arguments: &Value) -> String {
 async fn job_of(
     holder: &Joinable,
     store: &TaskStore,
-    origin: &Origin,
+    call: &Exchange,
 ) -> Result<Option<String>, Error> {
     tokio::select! {
         biased;
@@ -91,17 +91,17 @@ async fn job_of(
         Err(error) if error.kind() == ErrorKind::Cancelled => return Ok(None),
         started => started?,
     };
-    let status = status_of(store, origin, &id).await?;
+    let status = status_of(store, call, &id).await?;
     Ok(status.is_some_and(|status| !status.is_final() || status == Status::Completed).then_some(id))
 }
 
-async fn running_elsewhere(store: &TaskStore, origin: &Origin, key: &str) -> Option<String> {
-    let id = pointer::read(store, origin, key).await?;
-    (!status_of(store, origin, &id).await.ok()??.is_final()).then_some(id)
+async fn running_elsewhere(store: &TaskStore, call: &Exchange, key: &str) -> Option<String> {
+    let id = pointer::read(store, &call.origin, key).await?;
+    (!status_of(store, call, &id).await.ok()??.is_final()).then_some(id)
 }
 
-async fn status_of(store: &TaskStore, origin: &Origin, id: &str) -> Result<Option<Status>, Error> {
-    let record = store.revise(id, Reader::Client(origin), |_| false).await?;
+async fn status_of(store: &TaskStore, call: &Exchange, id: &str) -> Result<Option<Status>, Error> {
+    let record = store.revise(id, Reader::Client(call), |_| false).await?;
     Ok(record.map(|record| record.task.status))
 }
 

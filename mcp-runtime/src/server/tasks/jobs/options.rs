@@ -7,7 +7,7 @@ use crate::__private::Draft;
 use crate::handler::{Definition, Supplement, TaskMode, Tool};
 use crate::json::Object;
 use crate::schema::widen;
-use crate::wire::job::WAIT;
+use crate::wire::job::HOW_TO_GO_ON;
 
 impl Tool {
     /// Lets a call go on past the [window](crate::Server::job_window), and answers it then with a
@@ -66,7 +66,7 @@ fn make_job(tool: &mut Definition, joins: bool) {
 fn list(members: &mut Object) {
     if let Some(Value::String(description)) = members.get_mut("description") {
         *description =
-            format!("{description}\n\nIf it is still running when it answers, call {WAIT}.");
+            format!("{description}\n\n{HOW_TO_GO_ON}");
     }
     if let Some(schema) = members.get_mut("outputSchema") {
         *schema = widen::either(schema.take(), status::schema());

@@ -59,7 +59,7 @@ async fn cancel(arguments: Value, ctx: Context) -> anyhow::Result<ToolOutput> {
     let Some(Ticket { task_id, logs_seen }) = ticket_in(&arguments) else {
         return Ok(status::unknown());
     };
-    let (store, reader) = (&Jobs::of(&ctx)?.store, Reader::Client(&ctx.exchange.origin));
+    let (store, reader) = (&Jobs::of(&ctx)?.store, Reader::Client(&ctx.exchange));
     let cancelled = match store.revise(&task_id, reader, |_| false).await {
         Ok(Some(Record { job: Some(_), .. })) => store.cancel(&task_id, reader).await,
         no_job => no_job.map(|_| None),

@@ -114,7 +114,7 @@ impl Wait<'_> {
         &self,
         change: impl FnMut(&mut Record) -> bool,
     ) -> Result<Option<Record>, Error> {
-        let reader = Reader::Client(&self.ctx.exchange.origin);
+        let reader = Reader::Client(&self.ctx.exchange);
         self.store.revise(&self.ticket.task_id, reader, change).await
     }
 

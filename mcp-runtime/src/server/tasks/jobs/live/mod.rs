@@ -19,12 +19,9 @@ use crate::model::{CacheHint, Kind, ResourceContents};
 use crate::server::tasks::record::Record;
 use crate::server::tasks::store::Reader;
 use crate::wire::Reply;
-use crate::wire::job::{ARGUMENT, WARNINGS_KEY};
+use crate::wire::job::{ARGUMENT, LIVE_VIEW as URI, WARNINGS_KEY, WATCH};
 use crate::wire::task::{self, Status, Task};
 
-/// Hosts may keep a page by its URI, so the number rises when the page and its tool change together.
-const URI: &str = "ui://mcp-runtime/live-job/1";
-const WATCH: &str = "watch_job";
 const PAGE: &str = concat!(
     include_str!("view.html"),
     "<style>\n",
@@ -68,7 +65,7 @@ fn watch_tool() -> Arc<Definition> {
 /// Answers at once and changes nothing, so it takes nothing from the model's own wait, even in a
 /// host that makes one call at a time.
 async fn watch(arguments: Value, ctx: Context) -> anyhow::Result<String> {
-    let (store, reader) = (&Jobs::of(&ctx)?.store, Reader::Client(&ctx.exchange.origin));
+    let (store, reader) = (&Jobs::of(&ctx)?.store, Reader::Client(&ctx.exchange));
     let record = match ticket_in(&arguments) {
         Some(Ticket { task_id, .. }) => store.revise(&task_id, reader, |_| false).await?,
         None => None,

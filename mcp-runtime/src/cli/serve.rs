@@ -1,0 +1,164 @@
+//! `mcp serve`: other servers, as one.
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::{ArgAction, ArgMatches, Command};
+use sha2::{Digest, Sha256};
+use tokio::net::{TcpListener, lookup_host};
+use tokio::task::JoinSet;
+
+use super::options::{flag, many, one, option};
+use super::remote::{Remote, SERVE_TOKEN_VARIABLE};
+use super::screen::Screen;
+use super::serving::bind;
+use crate::client::Client;
+use crate::error::Error;
+use crate::gateway::Upstream;
+use crate::host_files::{Config, ServerEntry};
+use crate::server::Server;
+use crate::sync::Mutex;
+use crate::transport::http::{Auth, Caller};
+
+/// The files that the `mcp serve`s above this process are serving.
+const CHAIN_VARIABLE: &str = "MCP_SERVE_CONFIGS";
+
+pub(super) struct ServeCommand {
+    remote: Remote,
+    matches: ArgMatches,
+}
+
+/// An upstream's latest client, to close it in good order at the end.
+type Latest = Arc<Mutex<Option<Client>>>;
+
+impl ServeCommand {
+    pub fn grammar() -> Command {
+        let command = Command::new("serve")
+            .about("Serve other servers as one, on stdio or HTTP")
+            .arg(flag("jobs", "Make every tool a job, so that a slow one finishes in any host"))
+            .arg(flag("read-only", "Offer only the tools that say that they change nothing"))
+            .arg(option("start-timeout", "TIME", "How long the first client waits for the servers [default: 4s]").value_parser(humantime::parse_duration))
+            .arg(option("http", "ADDR", "Serve Streamable HTTP on an address, as 127.0.0.1:8000"))
+            .arg(option("allow-host", "HOST", "A name by which callers reach it, beside localhost").action(ArgAction::Append).requires("http"))
+            .arg(flag("no-auth", "Serve anybody, also on an address other than loopback").requires("http"));
+        Remote::add_options(command)
+            .mut_arg("server", |server| server.help("The only one of that file to serve"))
+            .after_help(format!("With --http, callers must send the bearer token in {SERVE_TOKEN_VARIABLE}, if that is set."))
+    }
+
+    pub fn read(matches: &ArgMatches) -> Self {
+        Self { remote: Remote::read(matches), matches: matches.clone() }
+    }
+
+    pub async fn run(mut self, screen: Screen) -> Result<ExitCode, Error> {
+        let (mut server, mut clients) = (Server::new("mcp-serve", env!("CARGO_PKG_VERSION")), Vec::new());
+        let servers = self.servers()?;
+        for (prefix, remote, entry) in servers {
+            let latest = Latest::default();
+            let mut upstream = self.upstream(remote.clone(), latest.clone(), screen.clone());
+            upstream.label = remote.entry().and_then(|(_, name)| name).map(String::from);
+            if let Some(entry) = entry {
+                upstream = upstream.only_tools(move |tool| entry.allows_tool(tool.name()));
+            }
+            server = server.mount(prefix, upstream);
+            clients.push(latest);
+        }
+        let outcome = match one::<String>(&self.matches, "http") {
+            Some(address) => {
+                let token = self.token(&address).await?;
+                let listener = bind(&address).await?;
+                self.guarded(server, &listener, token)?.serve_until_interrupted(listener, &screen).await
+            }
+            None => server.serve_stdio_as_program().await,
+        };
+        let clients = clients.into_iter().filter_map(|latest| latest.lock().take());
+        clients.map(|client| async move { client.close().await }).collect::<JoinSet<_>>().join_all().await;
+        outcome
+    }
+
+    fn upstream(&self, remote: Remote, latest: Latest, screen: Screen) -> Upstream {
+        let mut upstream = Upstream::new(move |builder| {
+            let (remote, latest, screen) = (remote.clone(), latest.clone(), screen.clone());
+            async move {
+                let client = remote.connect(builder, None, &screen).await?;
+                Ok(latest.lock().insert(client).clone())
+            }
+        });
+        upstream = one::<Duration>(&self.matches, "start-timeout").into_iter().fold(upstream, Upstream::start_timeout);
+        if self.matches.get_flag("read-only") {
+            upstream = upstream.only_tools(|tool| tool.get("annotations").is_some_and(|hints| hints["readOnlyHint"] == true));
+        }
+        if self.matches.get_flag("jobs") { upstream.jobs() } else { upstream }
+    }
+
+    /// Each with its prefix.
+    fn servers(&mut self) -> Result<Vec<(String, Remote, Option<ServerEntry>)>, Error> {
+        let Some((file, only)) = self.remote.entry().map(|(file, name)| (file.to_owned(), name.map(String::from))) else {
+            return Ok(vec![(String::new(), self.remote.clone(), None)]);
+        };
+        let config = Config::read(&file)?;
+        let chosen = match &only {
+            Some(name) => vec![(&**name, config.server(name)?)],
+            None => config.servers().collect(),
+        };
+        let problems: Vec<_> = config.problems().filter(|_| only.is_none()).map(|(_, problem)| problem).collect();
+        problems.iter().for_each(|problem| tracing::warn!("{problem}"));
+        if chosen.is_empty() {
+            return Err(Error::setup(format!("{} has no server that can be served", file.display())));
+        }
+        self.refuse_circle(&file, only.as_deref(), &chosen)?;
+        // A broken entry counts, so that mending it renames nothing.
+        let is_alone = chosen.len() + problems.len() == 1;
+        let prefix = |name: &str| name.replace(|one: char| !one.is_ascii_alphanumeric() && one != '-', "_");
+        let server = |(name, entry): (&str, &ServerEntry)| (if is_alone { String::new() } else { prefix(name) }, self.remote.named(name), Some(entry.clone()));
+        Ok(chosen.into_iter().map(server).collect())
+    }
+
+    /// An entry that names the file is seen at once. A longer way round shows in the environment.
+    fn refuse_circle(&mut self, file: &Path, only: Option<&str>, chosen: &[(&str, &ServerEntry)]) -> Result<(), Error> {
+        let file = file.canonicalize().map_err(Error::setup)?;
+        let refusal = |what: String| Error::setup(format!("{} would start itself: {what}; serve another file, or name one server with --server", file.display()));
+        for (name, command) in chosen.iter().filter_map(|(name, entry)| Some((name, entry.command()?))) {
+            let words: Vec<_> = command.get_args().filter_map(|word| word.to_str()).collect();
+            let folder = command.get_current_dir().unwrap_or(Path::new(""));
+            let is_file = |word: &&str| folder.join(word.trim_start_matches("--config=")).canonicalize().is_ok_and(|path| path == file);
+            let has_choice = words.iter().any(|word| word.starts_with("--server"));
+            if words.contains(&"serve") && words.iter().any(is_file) && !has_choice {
+                return Err(refusal(format!("its server {name:?} serves the same file")));
+            }
+        }
+        let (own, chain) = (format!("{file:?} {only:?}"), std::env::var(CHAIN_VARIABLE).unwrap_or_default());
+        if chain.lines().any(|line| line == own) {
+            return Err(refusal("this process was started by one of its servers".into()));
+        }
+        self.remote.variables.push((CHAIN_VARIABLE, format!("{chain}\n{own}").into()));
+        Ok(())
+    }
+
+    /// Decided before anything listens.
+    async fn token(&self, address: &str) -> Result<Option<String>, Error> {
+        let token = std::env::var(SERVE_TOKEN_VARIABLE).ok().filter(|token| !token.trim().is_empty());
+        let is_open = lookup_host(address).await.into_iter().flatten().any(|one| !one.ip().is_loopback());
+        if is_open && token.is_none() && !self.matches.get_flag("no-auth") {
+            return Err(Error::setup(format!("anybody who can reach {address} could use these servers; set {SERVE_TOKEN_VARIABLE}, or pass --no-auth")));
+        }
+        Ok(token)
+    }
+
+    fn guarded(&self, server: Server, listener: &TcpListener, token: Option<String>) -> Result<Server, Error> {
+        let address = listener.local_addr().map_err(Error::connection)?;
+        let mut server = many::<String>(&self.matches, "allow-host").fold(server, Server::allow_host);
+        if !address.ip().is_unspecified() && !address.ip().is_loopback() {
+            server = server.allow_host(address.to_string());
+        }
+        let Some(token) = token else { return Ok(server) };
+        // Digests are compared, so that the time taken tells nothing of the token.
+        let expected = Sha256::digest(token.trim());
+        Ok(server.auth(Auth::verifier(format!("http://{address}/mcp"), move |sent| async move {
+            anyhow::ensure!(Sha256::digest(sent) == expected, "it is not the token");
+            Ok(Caller::new("token"))
+        })))
+    }
+}

@@ -1,0 +1,62 @@
+//! Serving HTTP from a terminal.
+
+use std::io::Write;
+use std::pin::pin;
+use std::process::ExitCode;
+
+use console::Style;
+use tokio::net::TcpListener;
+use tokio::signal::ctrl_c;
+
+use super::exit_status::INTERRUPTED;
+use super::screen::Screen;
+use crate::error::Error;
+use crate::server::Server;
+use crate::transport::signals::Signals;
+
+pub(super) async fn bind(address: &str) -> Result<TcpListener, Error> {
+    TcpListener::bind(address).await.map_err(|error| Error::connection(format!("cannot listen on {address}: {error}")))
+}
+
+impl Server {
+    pub(super) async fn serve_until_interrupted(
+        self,
+        listener: TcpListener,
+        screen: &Screen,
+    ) -> Result<ExitCode, Error> {
+        let url = format!("http://{}{}", listener.local_addr().map_err(Error::connection)?, self.served_path());
+        let (signals, handle) = (Signals::of(&self), self.handle());
+        let mut serving = pin!(self.serve_http_on(listener));
+
+        // Polled last, so the line appears only once the set-up is sound and signals are caught.
+        let announce = async {
+            let _ = writeln!(std::io::stdout(), "Listening on {url}");
+            std::future::pending::<()>().await;
+        };
+        tokio::select! {
+            biased;
+            outcome = serving.as_mut() => return outcome.map(|()| ExitCode::SUCCESS),
+            _ = ctrl_c(), if signals == Signals::Caught => handle.shutdown(),
+            () = announce => {}
+        }
+        tokio::select! {
+            biased;
+            outcome = serving => outcome.map(|()| ExitCode::SUCCESS),
+            () = second_interrupt(screen) => Ok(INTERRUPTED.into()),
+        }
+    }
+}
+
+/// Resolves at Ctrl-C, and says so if that is long in coming.
+pub(super) async fn second_interrupt(screen: &Screen) {
+    let explain = async {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        screen.labelled("waiting", Style::new().dim(), "for the server to finish; Ctrl-C quits");
+        std::future::pending::<()>().await;
+    };
+    tokio::select! {
+        _ = ctrl_c() => {}
+        () = explain => {}
+    }
+}
+

@@ -1,0 +1,102 @@
+//! How each request ended, for `Server::on_finish`.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::call::{Head, Origin, Responder};
+use crate::error::Error;
+use crate::json;
+use crate::jsonrpc::Request;
+use crate::wire::{Method, ResultKind};
+
+pub(crate) type OnFinish = Arc<dyn Fn(&Report) + Send + Sync>;
+
+/// One request that has ended, as [`Server::on_finish`](crate::Server::on_finish) sees it.
+pub struct Report {
+    method: String,
+    name: Option<String>,
+    #[allow(dead_code, reason = "only HTTP has callers")]
+    pub(crate) origin: Origin,
+    ending: Ending,
+    error: Option<Error>,
+    elapsed: Duration,
+}
+
+/// How a request ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Ending {
+    /// With its result.
+    Completed,
+    /// With a tool's result that has `isError` set, as after a failure, a panic or a timeout.
+    ToolError,
+    /// With a protocol [error](Report::error), as when it was refused.
+    Error,
+    /// With no response, because the client cancelled it or went away.
+    Cancelled,
+    /// With a task, a job's status or a round of questions. Later requests go on with it.
+    Continued,
+}
+
+impl Report {
+    /// The method, such as `tools/call`. The client chose it, and a long one is cut.
+    pub fn method(&self) -> &str {
+        &self.method
+    }
+
+    /// The tool or prompt that was asked for, or the resource's URI, whether or not it exists.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// How it ended.
+    pub fn ending(&self) -> Ending {
+        self.ending
+    }
+
+    /// The protocol error that it was answered with, if any.
+    pub fn error(&self) -> Option<&Error> {
+        self.error.as_ref()
+    }
+
+    /// How long it took.
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+}
+
+pub(super) fn watch(callbacks: &Arc<[OnFinish]>, request: &Request<'_>, responder: Responder) -> Responder {
+    if callbacks.is_empty() {
+        return responder;
+    }
+    let invoked = Method::named(&request.method).filter(|method| matches!(method, Method::Invoke(_)));
+    let name = invoked.and_then(|method| request.params.text(method.subject()?).ok());
+    let (method, name) = (json::excerpt(&request.method).into(), name.map(|name| json::excerpt(name).into()));
+    let (callbacks, origin, started) = (callbacks.clone(), responder.origin.clone(), Instant::now());
+    responder.reporting(move |head| {
+        let (ending, error) = match head {
+            Some(Head::Result(ResultKind::Complete)) => (Ending::Completed, None),
+            Some(Head::Result(ResultKind::ToolError)) => (Ending::ToolError, None),
+            Some(Head::Result(ResultKind::Continued)) => (Ending::Continued, None),
+            Some(Head::Error(error) | Head::Rejected(error)) => (Ending::Error, Some(error.clone())),
+            None => (Ending::Cancelled, None),
+        };
+        let report = Report { method, name, origin, ending, error, elapsed: started.elapsed() };
+        for callback in callbacks.iter() {
+            // The panic hook has reported it, and the client must still get its response.
+            let _ = catch_unwind(AssertUnwindSafe(|| callback(&report)));
+        }
+    })
+}
+
+impl fmt::Debug for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Report");
+        fields.field("method", &self.method).field("name", &self.name).field("ending", &self.ending);
+        fields.field("elapsed", &self.elapsed).finish_non_exhaustive()
+    }
+}
