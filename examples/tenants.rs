@@ -70,8 +70,14 @@ fn audit(report: &Report) {
 fn main() -> ExitCode {
     // A real server would take its issuer's tokens, with `Auth::jwt`.
     let auth = Auth::verifier("http://127.0.0.1:8000/mcp", async |token| {
-        let is_own = |tenant: &&str| std::env::var(format!("{}_TOKEN", tenant.to_uppercase())).is_ok_and(|own| own == token);
-        ["north", "south"].into_iter().find(is_own).map(Caller::new).ok_or_else(|| anyhow::anyhow!("unknown token"))
+        let is_own = |tenant: &&str| {
+            std::env::var(format!("{}_TOKEN", tenant.to_uppercase())).is_ok_and(|own| own == token)
+        };
+        ["north", "south"]
+            .into_iter()
+            .find(is_own)
+            .map(Caller::new)
+            .ok_or_else(|| anyhow::anyhow!("unknown token"))
     });
     let limit = Arc::new(RateLimit::default());
     Server::new("harbours", "1.0.0")
@@ -82,7 +88,11 @@ fn main() -> ExitCode {
             let wait = limit.count(tenant(call.context()));
             async move {
                 match wait {
-                    Some(wait) => Ok(ToolOutput::error(format!("Too many calls. Try again in {} s.", wait.as_secs() + 1)).into()),
+                    Some(wait) => Ok(ToolOutput::error(format!(
+                        "Too many calls. Try again in {} s.",
+                        wait.as_secs() + 1
+                    ))
+                    .into()),
                     None => next.run(call).await,
                 }
             }

@@ -60,6 +60,12 @@ mod logging_in {}
 #[doc = include_str!("../docs/host-files.md")]
 mod host_files {}
 
+#[doc = include_str!("../docs/policy.md")]
+mod policy {}
+
+#[doc = include_str!("../docs/gateway.md")]
+mod gateway {}
+
 #[doc = include_str!("../docs/testing.md")]
 mod testing {}
 

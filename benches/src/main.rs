@@ -38,7 +38,9 @@ fn main() -> Result<()> {
         match PARTS.iter().find(|(name, _)| *name == word) {
             Some(part) => parts.push(*part),
             None if word == "--tiny" => run.is_tiny = true,
-            None => bail!("usage: mcp-bench [--tiny] [stdio] [http] [extras] [jobs] [gateway] [build]"),
+            None => {
+                bail!("usage: mcp-bench [--tiny] [stdio] [http] [extras] [jobs] [gateway] [build]")
+            }
         }
     }
     if run.is_tiny {
@@ -189,9 +191,15 @@ impl Run {
     }
 
     fn gateway(&self) -> Result<()> {
-        let (direct, ours) = (self.program(Side::Ours, "stdio")?, self.program(Side::Ours, "gateway")?);
-        let python: PathBuf = std::env::var_os("FASTMCP_PYTHON").context("set FASTMCP_PYTHON to a Python that has FastMCP")?.into();
-        let (upstream, proxy) = (&*direct.to_string_lossy(), concat!(env!("CARGO_MANIFEST_DIR"), "/servers/fastmcp_proxy.py"));
+        let (direct, ours) =
+            (self.program(Side::Ours, "stdio")?, self.program(Side::Ours, "gateway")?);
+        let python: PathBuf = std::env::var_os("FASTMCP_PYTHON")
+            .context("set FASTMCP_PYTHON to a Python that has FastMCP")?
+            .into();
+        let (upstream, proxy) = (
+            &*direct.to_string_lossy(),
+            concat!(env!("CARGO_MANIFEST_DIR"), "/servers/fastmcp_proxy.py"),
+        );
         let subjects: [(_, &[&str], _); 5] = [
             (&direct, &[], 3000),
             (&ours, &[upstream, "1"], 3000),
@@ -199,12 +207,17 @@ impl Run {
             (&ours, &[upstream, "2"], 3000),
             (&ours, &[upstream, "20"], 3000),
         ];
-        let [[direct, _], [our_time, our_cpu], [their_time, their_cpu], [_, of_two], [_, of_twenty]] =
-            alternate(self.rounds(5), subjects, |(program, arguments, calls)| {
-                let server = &mut Process::start(program, arguments)?;
-                let time = stdio::round_trip(server, "add", self.count(*calls))?;
-                Ok([time, stdio::pipelined(server, "add", self.count(*calls * 4))?])
-            })?;
+        let [
+            [direct, _],
+            [our_time, our_cpu],
+            [their_time, their_cpu],
+            [_, of_two],
+            [_, of_twenty],
+        ] = alternate(self.rounds(5), subjects, |(program, arguments, calls)| {
+            let server = &mut Process::start(program, arguments)?;
+            let time = stdio::round_trip(server, "add", self.count(*calls))?;
+            Ok([time, stdio::pipelined(server, "add", self.count(*calls * 4))?])
+        })?;
         heading(&["through a gateway", "first", "second", "ratio"]);
         pair("round trip: direct; through ours", Seconds, direct, our_time);
         pair("round trip: ours; FastMCP's proxy", Seconds, our_time, their_time);

@@ -10,10 +10,21 @@ use mcp::Client;
 use crate::process::{eventually, program, tool_names};
 
 fn write_server(folder: &Path, tools: &[(&str, &str)]) {
-    let function = |(name, body): &(&str, &str)| format!("/// A tool.\n#[mcp::tool]\nasync fn {name}(ctx: mcp::Context) -> u32 {{ let _ = &ctx; {body} }}\n");
+    let function = |(name, body): &(&str, &str)| {
+        format!(
+            "/// A tool.\n#[mcp::tool]\nasync fn {name}(ctx: mcp::Context) -> u32 {{ let _ = &ctx; {body} }}\n"
+        )
+    };
     let names: Vec<_> = tools.iter().map(|(name, _)| *name).collect();
-    let main = format!("fn main() -> std::process::ExitCode {{ mcp::Server::new(\"s\", \"1\").tools(mcp::tools![{}]).run() }}", names.join(", "));
-    std::fs::write(folder.join("src/main.rs"), tools.iter().map(function).collect::<String>() + &main).unwrap();
+    let main = format!(
+        "fn main() -> std::process::ExitCode {{ mcp::Server::new(\"s\", \"1\").tools(mcp::tools![{}]).run() }}",
+        names.join(", ")
+    );
+    std::fs::write(
+        folder.join("src/main.rs"),
+        tools.iter().map(function).collect::<String>() + &main,
+    )
+    .unwrap();
 }
 
 #[tokio::test]
@@ -27,15 +38,22 @@ async fn a_crate_is_served_through_edits_a_broken_build_and_its_mending() {
     );
     std::fs::write(folder.join("Cargo.toml"), manifest).unwrap();
     std::fs::copy(checkout.join("Cargo.lock"), folder.join("Cargo.lock")).unwrap();
-    let (own_id, hang) = (("id", "std::process::id()"), ("hang", "ctx.report_progress(1, 2); std::future::pending().await"));
+    let (own_id, hang) = (
+        ("id", "std::process::id()"),
+        ("hang", "ctx.report_progress(1, 2); std::future::pending().await"),
+    );
     write_server(folder, &[own_id, hang]);
 
     let mut command = program("mcp", &["dev", "--", env!("CARGO"), "run", "--offline"]);
     // The dependencies are kept between runs of this test.
-    command.current_dir(folder).env("CARGO_TARGET_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("dev"));
+    command
+        .current_dir(folder)
+        .env("CARGO_TARGET_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("dev"));
     let changes = Arc::new(AtomicU32::new(0));
     let counted = changes.clone();
-    let builder = Client::builder().idle_timeout(Duration::from_secs(600)).on_change(move |_| _ = counted.fetch_add(1, SeqCst));
+    let builder = Client::builder()
+        .idle_timeout(Duration::from_secs(600))
+        .on_change(move |_| _ = counted.fetch_add(1, SeqCst));
     let client = builder.connect_stdio(command).await.unwrap();
     let first_build = async {
         while tool_names(&client).await.is_empty() {
@@ -53,13 +71,20 @@ async fn a_crate_is_served_through_edits_a_broken_build_and_its_mending() {
 
     let edited = folder.to_owned();
     changes.store(0, SeqCst);
-    let in_flight = client.call("hang", ()).on_progress(move |_| write_server(&edited, &[own_id, hang, ("added", "7")]));
-    assert!(in_flight.await.unwrap().text().contains("restarted, because its sources have changed"));
+    let in_flight = client
+        .call("hang", ())
+        .on_progress(move |_| write_server(&edited, &[own_id, hang, ("added", "7")]));
+    assert!(
+        in_flight.await.unwrap().text().contains("restarted, because its sources have changed")
+    );
     eventually(async || changes.load(SeqCst) > 0).await;
     assert_eq!(call("added").await.text(), "7");
 
     write_server(folder, &[own_id, ("added", "missing_name")]);
-    eventually(async || call("added").await.text().contains("error[E0425]: cannot find value `missing_name`")).await;
+    eventually(async || {
+        call("added").await.text().contains("error[E0425]: cannot find value `missing_name`")
+    })
+    .await;
     write_server(folder, &[own_id, ("added", "8")]);
     eventually(async || call("added").await.text() == "8").await;
     assert_eq!(tool_names(&client).await, ["id", "added"]);

@@ -18,9 +18,9 @@ mod serve;
 mod signals;
 mod subcommands;
 mod tasks;
+mod tenants;
 #[cfg(unix)]
 mod terminal;
-mod tenants;
 mod tracker;
 
 /// The newest revision of each era.

@@ -22,11 +22,16 @@ fn config(folder: &Path, servers: Value) -> PathBuf {
 }
 
 fn process(folder: &Path, name: &str) -> Pid {
-    Pid::from_raw(std::fs::read_to_string(folder.join(name)).unwrap().trim().parse().unwrap()).unwrap()
+    Pid::from_raw(std::fs::read_to_string(folder.join(name)).unwrap().trim().parse().unwrap())
+        .unwrap()
 }
 
 fn is_gone(process: Pid) -> bool {
-    let state = std::process::Command::new("ps").args(["-o", "stat=", "-p", &process.to_string()]).output().unwrap().stdout;
+    let state = std::process::Command::new("ps")
+        .args(["-o", "stat=", "-p", &process.to_string()])
+        .output()
+        .unwrap()
+        .stdout;
     state.trim_ascii().first().is_none_or(|state| *state == b'Z')
 }
 
@@ -44,11 +49,16 @@ async fn an_upstream_that_is_killed_hangs_or_prints_garbage_costs_only_itself_an
     let (file, stderr) = (config(folder, servers), Arc::new(Mutex::new(String::new())));
     let noted = stderr.clone();
     let builder = Client::builder().on_stderr(move |line| *noted.lock().unwrap() += line);
-    let client = builder.connect_stdio(program("mcp", &["serve", "--config", file.to_str().unwrap()])).await.unwrap();
+    let client = builder
+        .connect_stdio(program("mcp", &["serve", "--config", file.to_str().unwrap()]))
+        .await
+        .unwrap();
     let has = async |prefix: &str| tool_names(&client).await.contains(&format!("{prefix}_whoami"));
     eventually(async || has("killed").await && has("steady_one").await).await;
     assert!(!has("hanging").await && !has("garbage").await);
-    for words in ["`hanging` has not started", "`garbage` is down", "exit status: 3", "UNSET_VARIABLE"] {
+    for words in
+        ["`hanging` has not started", "`garbage` is down", "exit status: 3", "UNSET_VARIABLE"]
+    {
         eventually(async || stderr.lock().unwrap().contains(words)).await;
     }
 
@@ -61,7 +71,11 @@ async fn an_upstream_that_is_killed_hangs_or_prints_garbage_costs_only_itself_an
     let (doomed, spared) = tokio::join!(waiting("killed"), waiting("steady_one"));
     kill_process(process(folder, "killed"), Signal::KILL).unwrap();
     let failure = doomed.await.unwrap().unwrap();
-    assert!(failure.is_error() && failure.text().contains("`killed` has failed: the server has ended (signal: 9"), "{failure:?}");
+    assert!(
+        failure.is_error()
+            && failure.text().contains("`killed` has failed: the server has ended (signal: 9"),
+        "{failure:?}"
+    );
     std::fs::write(folder.join("go"), "").unwrap();
     assert!(!spared.await.unwrap().unwrap().is_error());
     for prefix in ["killed", "hanging", "garbage"] {
@@ -69,14 +83,21 @@ async fn an_upstream_that_is_killed_hangs_or_prints_garbage_costs_only_itself_an
         assert!(!client.call(format!("{prefix}_whoami"), ()).await.unwrap().is_error());
     }
     client.close().await;
-    eventually(async || ["killed", "hanging", "garbage", "steady"].iter().all(|name| is_gone(process(folder, name)))).await;
+    eventually(async || {
+        ["killed", "hanging", "garbage", "steady"].iter().all(|name| is_gone(process(folder, name)))
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn no_child_outlives_a_gateway_that_is_killed() {
     let folder = tempfile::tempdir().unwrap();
-    let file = config(folder.path(), json!({"stubborn": entry("stubborn", "trap '' TERM; sleep 600")}));
-    let mut gateway = program("mcp", &["serve", "--config", file.to_str().unwrap()]).stdin(Stdio::piped()).spawn().unwrap();
+    let file =
+        config(folder.path(), json!({"stubborn": entry("stubborn", "trap '' TERM; sleep 600")}));
+    let mut gateway = program("mcp", &["serve", "--config", file.to_str().unwrap()])
+        .stdin(Stdio::piped())
+        .spawn()
+        .unwrap();
     crate::process::line_with(&mut gateway.stderr, "has not started").await;
     gateway.kill().await.unwrap();
     eventually(async || is_gone(process(folder.path(), "stubborn"))).await;
@@ -90,33 +111,50 @@ async fn one_server_has_no_prefix_and_options_choose_its_tools() {
     };
     let all = names(&["--", path_of("documents")]).await;
     let harmless = names(&["--read-only", "--", path_of("documents")]).await;
-    assert!(all.contains(&"save_document".into()) && harmless.contains(&"search".into()) && !harmless.contains(&"save_document".into()));
+    assert!(
+        all.contains(&"save_document".into())
+            && harmless.contains(&"search".into())
+            && !harmless.contains(&"save_document".into())
+    );
     let (_server, url) = listen("").await;
     assert!(names(&["--jobs", "--url", &url]).await.contains(&"wait_for_job".into()));
     let folder = tempfile::tempdir().unwrap();
-    let file = config(folder.path(), json!({"a": {"url": url, "includeTools": ["echo", "fail"], "excludeTools": ["fail"]}}));
+    let file = config(
+        folder.path(),
+        json!({"a": {"url": url, "includeTools": ["echo", "fail"], "excludeTools": ["fail"]}}),
+    );
     assert_eq!(names(&["--config", file.to_str().unwrap()]).await, ["echo"]);
 }
 
 #[tokio::test]
 async fn a_config_that_would_start_itself_is_refused() {
     let folder = tempfile::tempdir().unwrap();
-    let file = config(folder.path(), json!({"hub": {"command": path_of("mcp"), "args": ["serve", "--config", "./.mcp.json"]}}));
+    let file = config(
+        folder.path(),
+        json!({"hub": {"command": path_of("mcp"), "args": ["serve", "--config", "./.mcp.json"]}}),
+    );
     let serve = || program("mcp", &["serve", "--config", file.to_str().unwrap()]);
     run(&mut serve()).await.assert_failed(1, "would start itself: its server \"hub\"");
-    config(folder.path(), json!({"hub": {"command": "sh", "args": ["-c", "exec \"$0\" serve --config .mcp.json", path_of("mcp")]}}));
+    config(
+        folder.path(),
+        json!({"hub": {"command": "sh", "args": ["-c", "exec \"$0\" serve --config .mcp.json", path_of("mcp")]}}),
+    );
     let ran = run(serve().args(["--start-timeout", "1m"])).await;
     assert!(ran.stderr.contains("would start itself: this process was started"), "{ran:?}");
 }
 
 #[tokio::test]
 async fn beyond_loopback_it_needs_a_token_or_a_flag() {
-    let serve = |address| program("mcp", &["serve", "--http", address, "--", path_of("cli-fixture")]);
+    let serve =
+        |address| program("mcp", &["serve", "--http", address, "--", path_of("cli-fixture")]);
     run(serve("0.0.0.0:0").env_remove("MCP_SERVE_TOKEN")).await.assert_failed(1, "--no-auth");
     let mut gateway = serve("127.0.0.1:0").env("MCP_SERVE_TOKEN", "k3Jx9").spawn().unwrap();
     let url = url_of(&mut gateway).await;
     let refusal = Client::builder().bearer_token("other").connect_http(&url).await.unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::Unauthorized);
     let client = Client::builder().bearer_token("k3Jx9").connect_http(&url).await.unwrap();
-    eventually(async || client.call("whoami", ()).await.is_ok_and(|output| output.text() == "None None false")).await;
+    eventually(async || {
+        client.call("whoami", ()).await.is_ok_and(|output| output.text() == "None None false")
+    })
+    .await;
 }

@@ -9,9 +9,13 @@ async fn each_tenant_has_its_own_tools_and_rate_and_all_is_audited() {
     let mut command = program("tenants", &["--http", "127.0.0.1:0"]);
     let mut server = command.env("NORTH_TOKEN", "n").env("SOUTH_TOKEN", "s").spawn().unwrap();
     let url = url_of(&mut server).await;
-    let connect = async |token| Client::builder().bearer_token(token).connect_http(&url).await.unwrap();
+    let connect =
+        async |token| Client::builder().bearer_token(token).connect_http(&url).await.unwrap();
     let (north, south) = (connect("n").await, connect("s").await);
-    assert_eq!((tool_names(&north).await, tool_names(&south).await), (vec!["depth".into(), "break_ice".into()], vec!["depth".into(), "dredge".into()]));
+    assert_eq!(
+        (tool_names(&north).await, tool_names(&south).await),
+        (vec!["depth".into(), "break_ice".into()], vec!["depth".into(), "dredge".into()])
+    );
     south.call("break_ice", ()).await.unwrap_err();
     let line = line_with(&mut server.stderr, "break_ice").await;
     assert!(line.contains(r#""tenant":"south""#) && line.contains(r#""ending":"Error""#), "{line}");

@@ -17,9 +17,20 @@ async fn two_callers_of_one_tool_each_get_their_own_progress_logs_and_result() {
             let seen = Notes::default();
             let others = seen.clone();
             let builder = at(near).on_log(seen.taking(|log: mcp::Log| log.to_string()));
-            let builder = builder.on_other_notification(move |_, params| others.add(params["word"].as_str().unwrap()));
-            let call = builder.connect_server(hub.clone()).await.unwrap().call("count", json!({"word": word, "to": 5}));
-            seen.add(call.on_progress(seen.taking(|p: mcp::Progress| p.message().unwrap().into())).await.unwrap().text());
+            let builder = builder.on_other_notification(move |_, params| {
+                others.add(params["word"].as_str().unwrap())
+            });
+            let call = builder
+                .connect_server(hub.clone())
+                .await
+                .unwrap()
+                .call("count", json!({"word": word, "to": 5}));
+            seen.add(
+                call.on_progress(seen.taking(|p: mcp::Progress| p.message().unwrap().into()))
+                    .await
+                    .unwrap()
+                    .text(),
+            );
             let seen = seen.take();
             assert!(seen.len() >= 11 && seen.iter().all(|note| note.starts_with(word)), "{seen:?}");
         };
@@ -33,16 +44,31 @@ async fn ambiguous_upstream(stream: tokio::io::DuplexStream) {
     let (mut lines, mut calls) = (BufReader::new(reader).lines(), Vec::new());
     while let Ok(Some(line)) = lines.next_line().await {
         let message: Value = serde_json::from_str(&line).unwrap();
-        let result = |id: &Value, result: Value| json!({"jsonrpc": "2.0", "id": id, "result": result});
+        let result =
+            |id: &Value, result: Value| json!({"jsonrpc": "2.0", "id": id, "result": result});
         calls.extend((message["method"] == "tools/call").then(|| message["id"].clone()));
         let replies = match message["method"].as_str() {
-            Some("initialize") => vec![result(&message["id"], json!({"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}}))],
-            Some("tools/list") => vec![result(&message["id"], json!({"tools": [{"name": "t", "inputSchema": {"type": "object"}}]}))],
+            Some("initialize") => vec![result(
+                &message["id"],
+                json!({"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}}),
+            )],
+            Some("tools/list") => vec![result(
+                &message["id"],
+                json!({"tools": [{"name": "t", "inputSchema": {"type": "object"}}]}),
+            )],
             Some("tools/call") if calls.len() == 2 => vec![
                 json!({"jsonrpc": "2.0", "method": "notifications/message", "params": {"level": "info", "data": "private"}}),
                 json!({"jsonrpc": "2.0", "id": "q", "method": "elicitation/create", "params": {"message": "private", "requestedSchema": {"type": "object", "properties": {}}}}),
             ],
-            None => calls.drain(..).map(|id| result(&id, json!({"content": [{"type": "text", "text": message["error"]["message"]}]}))).collect(),
+            None => calls
+                .drain(..)
+                .map(|id| {
+                    result(
+                        &id,
+                        json!({"content": [{"type": "text", "text": message["error"]["message"]}]}),
+                    )
+                })
+                .collect(),
             _ => Vec::new(),
         };
         for reply in replies {
@@ -53,27 +79,36 @@ async fn ambiguous_upstream(stream: tokio::io::DuplexStream) {
 
 #[tokio::test(start_paused = true)]
 async fn a_log_or_question_whose_call_is_not_certain_goes_to_nobody_and_is_counted() {
-    let hub = Server::new("hub", "1").mount("", Upstream::new(|builder| {
-        let (near, far) = duplex(1 << 16);
-        tokio::spawn(ambiguous_upstream(far));
-        let (reader, writer) = split(near);
-        builder.revision(LEGACY).connect_io(reader, writer)
-    }));
+    let hub = Server::new("hub", "1").mount(
+        "",
+        Upstream::new(|builder| {
+            let (near, far) = duplex(1 << 16);
+            tokio::spawn(ambiguous_upstream(far));
+            let (reader, writer) = split(near);
+            builder.revision(LEGACY).connect_io(reader, writer)
+        }),
+    );
     let seen = Notes::default();
     let call = async |near| {
         let asked = seen.clone();
-        let builder = at(near).on_log(seen.taking(|log: mcp::Log| log.to_string())).on_elicit(move |question| {
-            asked.add(question.message());
-            async { Ok(Answer::Declined) }
-        });
-        let output = builder.connect_server(hub.clone()).await.unwrap().call("t", ()).await.unwrap();
+        let builder = at(near).on_log(seen.taking(|log: mcp::Log| log.to_string())).on_elicit(
+            move |question| {
+                asked.add(question.message());
+                async { Ok(Answer::Declined) }
+            },
+        );
+        let output =
+            builder.connect_server(hub.clone()).await.unwrap().call("t", ()).await.unwrap();
         assert!(output.text().contains("cannot tell whose call"), "{output:?}");
     };
     tokio::join!(call(ERAS[0]), call(ERAS[1]));
     assert_eq!(seen.take(), [""; 0]);
     let drops = hub.handle().drops();
     let unknown = drops.iter().filter(|row| row.reason() == DropReason::UnknownCall);
-    assert_eq!(unknown.map(|row| row.method()).collect::<Vec<_>>(), ["notifications/message", "elicitation/create"]);
+    assert_eq!(
+        unknown.map(|row| row.method()).collect::<Vec<_>>(),
+        ["notifications/message", "elicitation/create"]
+    );
 }
 
 /// Log 20 MB.
@@ -88,8 +123,12 @@ async fn flood(ctx: Context) {
 async fn a_caller_who_reads_nothing_holds_up_no_other_and_loses_logs() {
     let notes = Notes::default();
     let finished = notes.clone();
-    let server = upstream::server(&notes).tools(mcp::tools![flood]).on_finish(move |report| finished.add(report.name().unwrap_or_default()));
-    let hub = Server::new("hub", "1").max_queued_output(1 << 20).mount("", Client::builder().connect_server(server).await.unwrap());
+    let server = upstream::server(&notes)
+        .tools(mcp::tools![flood])
+        .on_finish(move |report| finished.add(report.name().unwrap_or_default()));
+    let hub = Server::new("hub", "1")
+        .max_queued_output(1 << 20)
+        .mount("", Client::builder().connect_server(server).await.unwrap());
     let (mut near, far) = duplex(1 << 16);
     let (reader, writer) = split(far);
     tokio::spawn(hub.clone().serve_io(reader, writer));
@@ -101,7 +140,11 @@ async fn a_caller_who_reads_nothing_holds_up_no_other_and_loses_logs() {
     let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "flood", "_meta": meta}});
     near.write_all(format!("{call}\n").as_bytes()).await.unwrap();
     notes.wait_for("flood").await;
-    let other = Client::builder().timeout(Duration::from_secs(60)).connect_server(hub.clone()).await.unwrap();
+    let other = Client::builder()
+        .timeout(Duration::from_secs(60))
+        .connect_server(hub.clone())
+        .await
+        .unwrap();
     assert_eq!(other.call("more", ()).await.unwrap().text(), "more");
     eventually(async || hub.handle().drops().count("notifications/message") > 1800).await;
 }

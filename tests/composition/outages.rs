@@ -22,14 +22,19 @@ async fn an_upstream_that_is_slow_or_lost_costs_only_its_own_tools_and_comes_bac
                 sleep(Duration::from_secs(20)).await;
                 let (near, far) = duplex(1 << 16);
                 let (reader, writer) = split(far);
-                *latest.lock().unwrap() = Some(tokio::spawn(server.serve_io(reader, writer)).abort_handle());
+                *latest.lock().unwrap() =
+                    Some(tokio::spawn(server.serve_io(reader, writer)).abort_handle());
                 let (reader, writer) = split(near);
                 builder.connect_io(reader, writer).await
             }
         });
         let steady = at(MODERN).connect_server(upstream::server(&Notes::default())).await.unwrap();
         let hub = Server::new("hub", "1").mount("a", fragile).mount("b", steady);
-        let client = at(near).on_change(notes.taking(|change| format!("{change:?}"))).connect_server(hub).await.unwrap();
+        let client = at(near)
+            .on_change(notes.taking(|change| format!("{change:?}")))
+            .connect_server(hub)
+            .await
+            .unwrap();
         let has_a = async || tool_names(&client).await.contains(&"a_hang".into());
         assert!(!has_a().await);
         notes.wait_for("Tools").await;
@@ -40,15 +45,24 @@ async fn an_upstream_that_is_slow_or_lost_costs_only_its_own_tools_and_comes_bac
             notes.wait_for("hanging").await;
             running.lock().unwrap().take().unwrap().abort();
         });
-        assert!(lost.unwrap().text().starts_with("the upstream `a` has failed: the server has closed"));
+        assert!(
+            lost.unwrap().text().starts_with("the upstream `a` has failed: the server has closed")
+        );
         eventually(async || !has_a().await).await;
         let refused = client.call("a_more", ()).await.unwrap();
-        assert!(refused.is_error() && refused.text().starts_with("the upstream `a` is "), "{refused:?}");
+        assert!(
+            refused.is_error() && refused.text().starts_with("the upstream `a` is "),
+            "{refused:?}"
+        );
         assert_eq!(client.call("b_more", ()).await.unwrap().text(), "more");
 
         eventually(has_a).await;
         sleep(Duration::from_secs(1)).await;
-        assert_eq!(notes.take().iter().filter(|note| *note == "hanging").count(), 1, "the call is not repeated");
+        assert_eq!(
+            notes.take().iter().filter(|note| *note == "hanging").count(),
+            1,
+            "the call is not repeated"
+        );
         handle.resource_updated("notes://a");
         notes.wait_for(r#"Resource("notes://a")"#).await;
     }
@@ -58,9 +72,19 @@ async fn an_upstream_that_is_slow_or_lost_costs_only_its_own_tools_and_comes_bac
 async fn a_call_whose_question_is_never_answered_is_cancelled_in_the_end() {
     let notes = Notes::default();
     let ended = notes.clone();
-    let server = upstream::server(&notes).on_finish(move |report| ended.add(format!("{:?} {:?}", report.name(), report.ending())));
-    let hub = Server::new("hub", "1").mount("", Upstream::new(move |builder| builder.revision(crate::LEGACY).connect_server(server.clone())));
-    let client = Client::builder().on_elicit(async |_| mcp::bail!("nobody is there")).connect_server(hub).await.unwrap();
+    let server = upstream::server(&notes)
+        .on_finish(move |report| ended.add(format!("{:?} {:?}", report.name(), report.ending())));
+    let hub = Server::new("hub", "1").mount(
+        "",
+        Upstream::new(move |builder| {
+            builder.revision(crate::LEGACY).connect_server(server.clone())
+        }),
+    );
+    let client = Client::builder()
+        .on_elicit(async |_| mcp::bail!("nobody is there"))
+        .connect_server(hub)
+        .await
+        .unwrap();
     client.call("ask", ()).await.unwrap_err();
     sleep(Duration::from_secs(16 * 60)).await;
     assert!(notes.take().contains(&r#"Some("ask") Cancelled"#.into()));

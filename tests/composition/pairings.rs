@@ -1,6 +1,9 @@
 //! All that a mount passes on, for each pairing of eras and of transports.
 
-use mcp::{Answer, Auth, Caller, Client, ClientBuilder, ErrorKind, Revision, Server, ServerHandle, Started, Tool, Upstream};
+use mcp::{
+    Answer, Auth, Caller, Client, ClientBuilder, ErrorKind, Revision, Server, ServerHandle,
+    Started, Tool, Upstream,
+};
 use serde_json::{Value, json};
 
 use crate::{ERAS, MODERN, Notes, at, eventually, listen, tool_names, upstream};
@@ -23,7 +26,11 @@ fn listening(builder: ClientBuilder, notes: &Notes) -> ClientBuilder {
 }
 
 async fn for_each_pairing(check: impl AsyncFn(Pairing)) {
-    for (near, far, is_http) in ERAS.into_iter().flat_map(|near| ERAS.map(|far| (near, far))).flat_map(|(near, far)| [(near, far, false), (near, far, true)]) {
+    for (near, far, is_http) in ERAS
+        .into_iter()
+        .flat_map(|near| ERAS.map(|far| (near, far)))
+        .flat_map(|(near, far)| [(near, far, false), (near, far, true)])
+    {
         println!("caller {near}, upstream {far}, HTTP {is_http}");
         let notes = Notes::default();
         let server = upstream::server(&notes);
@@ -31,9 +38,12 @@ async fn for_each_pairing(check: impl AsyncFn(Pairing)) {
         let direct = at(far).connect_server(server.clone()).await.unwrap();
         let mounted = match is_http {
             true => Upstream::new(move |builder| builder.revision(far).connect_http(url.clone())),
-            false => Upstream::new(move |builder| builder.revision(far).connect_server(server.clone())),
+            false => {
+                Upstream::new(move |builder| builder.revision(far).connect_server(server.clone()))
+            }
         };
-        let hub = Server::new("hub", "1").mount("up", mounted.start_timeout(std::time::Duration::from_secs(60)));
+        let hub = Server::new("hub", "1")
+            .mount("up", mounted.start_timeout(std::time::Duration::from_secs(60)));
         let builder = listening(at(near), &notes);
         let client = if is_http {
             let auth = Auth::verifier("http://127.0.0.1/mcp", async |_| Ok(Caller::new("ada")));
@@ -41,7 +51,14 @@ async fn for_each_pairing(check: impl AsyncFn(Pairing)) {
         } else {
             builder.connect_server(hub).await
         };
-        check(Pairing { client: client.unwrap(), direct, upstream: handle, notes, eras: (near, far) }).await;
+        check(Pairing {
+            client: client.unwrap(),
+            direct,
+            upstream: handle,
+            notes,
+            eras: (near, far),
+        })
+        .await;
     }
 }
 
@@ -55,21 +72,52 @@ async fn lists_results_progress_logs_and_errors_pass_unchanged_but_for_names() {
 
         let seen = Notes::default();
         let call = client.call("up_count", json!({"word": "a", "to": 2})).meta("acme/trace", "t");
-        let call = call.on_log(seen.taking(|log: mcp::Log| format!("{}: {log}", log.logger().unwrap())));
-        let output = call.on_progress(seen.taking(|p: mcp::Progress| format!("{:?} {:?}", p.percent(), p.message()))).await.unwrap();
-        assert_eq!(output, direct.call("count", json!({"word": "a", "to": 2})).meta("acme/trace", "t").await.unwrap());
-        assert_eq!(seen.take(), ["up_count: a 1", "Some(50.0) Some(\"a\")", "up_count: a 2", "Some(100.0) Some(\"a\")"]);
+        let call =
+            call.on_log(seen.taking(|log: mcp::Log| format!("{}: {log}", log.logger().unwrap())));
+        let output = call
+            .on_progress(
+                seen.taking(|p: mcp::Progress| format!("{:?} {:?}", p.percent(), p.message())),
+            )
+            .await
+            .unwrap();
+        assert_eq!(
+            output,
+            direct
+                .call("count", json!({"word": "a", "to": 2}))
+                .meta("acme/trace", "t")
+                .await
+                .unwrap()
+        );
+        assert_eq!(
+            seen.take(),
+            ["up_count: a 1", "Some(50.0) Some(\"a\")", "up_count: a 2", "Some(100.0) Some(\"a\")"]
+        );
         notes.wait_for(r#"acme/stepped {"word":"a"}"#).await;
 
         let refused = client.call("up_count", json!({"to": "many"})).await.unwrap();
-        assert!(refused.is_error() && refused.text().contains("tool `count`"), "the upstream checks the arguments");
+        assert!(
+            refused.is_error() && refused.text().contains("tool `count`"),
+            "the upstream checks the arguments"
+        );
         let error = client.call("up_refuse", ()).await.unwrap_err();
         assert_eq!((error.code(), error.data()), (Some(7), Some(&json!({"why": 1}))));
-        assert_eq!(client.call("up_token", ()).await.unwrap().text(), direct.call("token", ()).await.unwrap().text());
+        assert_eq!(
+            client.call("up_token", ()).await.unwrap().text(),
+            direct.call("token", ()).await.unwrap().text()
+        );
 
-        assert_eq!(client.prompt("up_trip", json!({"city": "Oslo"})).await.unwrap(), direct.prompt("trip", json!({"city": "Oslo"})).await.unwrap());
-        assert_eq!(client.complete_prompt("up_trip", "city", "Berg", ()).await.unwrap(), ["Bergen"]);
-        assert_eq!(client.read("notes://a/../b").await.unwrap(), direct.read("notes://a/../b").await.unwrap());
+        assert_eq!(
+            client.prompt("up_trip", json!({"city": "Oslo"})).await.unwrap(),
+            direct.prompt("trip", json!({"city": "Oslo"})).await.unwrap()
+        );
+        assert_eq!(
+            client.complete_prompt("up_trip", "city", "Berg", ()).await.unwrap(),
+            ["Bergen"]
+        );
+        assert_eq!(
+            client.read("notes://a/../b").await.unwrap(),
+            direct.read("notes://a/../b").await.unwrap()
+        );
         assert_eq!(client.read("notes://absent").await.unwrap_err().kind(), ErrorKind::NotFound);
     })
     .await;
@@ -98,7 +146,11 @@ async fn cancellation_changes_and_subscriptions_pass() {
         client.subscribe("notes://a").await.unwrap();
         upstream.resource_updated("notes://a");
         notes.wait_for(r#"Resource("notes://a")"#).await;
-        upstream.add_tools([Tool::new("new", "New.", json!({"type": "object"}), async |_, _| Ok("new"))]).unwrap();
+        upstream
+            .add_tools([Tool::new("new", "New.", json!({"type": "object"}), async |_, _| {
+                Ok("new")
+            })])
+            .unwrap();
         notes.wait_for("Tools").await;
         assert_eq!(client.call("up_new", ()).await.unwrap().text(), "new");
         upstream.remove_tool("new");
@@ -129,7 +181,10 @@ async fn apps_pass_and_a_page_can_call_its_tool_without_the_prefix() {
         let tools = client.list_tools().await.unwrap();
         let sales: Value = json!(tools.iter().find(|tool| tool.name() == "up_sales").unwrap());
         assert_eq!(sales["_meta"]["ui"]["resourceUri"], "ui://sales/chart");
-        assert_eq!(client.read("ui://sales/chart").await.unwrap(), direct.read("ui://sales/chart").await.unwrap());
+        assert_eq!(
+            client.read("ui://sales/chart").await.unwrap(),
+            direct.read("ui://sales/chart").await.unwrap()
+        );
         assert!(tools.iter().all(|tool| tool.name() != "up_more"), "this client shows no apps");
         for name in ["up_more", "more"] {
             assert_eq!(client.call(name, ()).await.unwrap().text(), "more");

@@ -25,7 +25,8 @@ async fn count(word: String, to: u32, ctx: Context) -> ToolOutput {
     }
     ctx.notify(&Stepped { word: word.clone() }).await;
     let trace = ctx.meta().get("acme/trace").cloned().unwrap_or_default();
-    ToolOutput::new([Content::text(word), Content::image(b"png", "image/png")]).with_meta("acme/trace", trace)
+    ToolOutput::new([Content::text(word), Content::image(b"png", "image/png")])
+        .with_meta("acme/trace", trace)
 }
 
 /// Ask twice.
@@ -35,7 +36,9 @@ async fn ask(notes: State<Notes>, ctx: Context) -> mcp::Result<String> {
     let mut answers = Vec::new();
     for key in ["first", "second"] {
         let form = json!({"type": "object", "properties": {"name": {"type": "string"}}});
-        let Answer::Accepted(answer) = ctx.elicit_schema(key, key, form).await? else { mcp::bail!("declined") };
+        let Answer::Accepted(answer) = ctx.elicit_schema(key, key, form).await? else {
+            mcp::bail!("declined")
+        };
         answers.push(answer["name"].as_str().unwrap().to_owned());
     }
     Ok(answers.join(" "))

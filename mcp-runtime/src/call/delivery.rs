@@ -50,7 +50,8 @@ impl Delivery {
             match exchange.push(out, urgency) {
                 Ok(()) => Delivery::DONE,
                 outcome @ Err(DropReason::QueueFull) => {
-                    let (exchange, method, message) = (exchange.clone(), method.into(), out.clone());
+                    let (exchange, method, message) =
+                        (exchange.clone(), method.into(), out.clone());
                     Delivery(Some(Box::new(Held { exchange, method, message, urgency, outcome })))
                 }
                 // The logs of a task are meant for `tracing` alone.

@@ -52,7 +52,9 @@ impl DropReason {
             (Self::IllegalProgress, Direction::Outbound) => {
                 "give `report_progress` finite values that rise, or use `ctx.phase` to count anew"
             }
-            (Self::UnknownCall, _) => "mount that server by HTTP, where each call has a stream of its own",
+            (Self::UnknownCall, _) => {
+                "mount that server by HTTP, where each call has a stream of its own"
+            }
             (Self::NoStream, _) => "the client must keep an event stream open",
         }
     }

@@ -92,7 +92,12 @@ impl Exchange {
     }
 
     /// A request that is only looked at, and sends nothing.
-    pub fn inspected(id: RequestId, meta: RequestMeta, session: Arc<Session>, origin: Origin) -> Arc<Self> {
+    pub fn inspected(
+        id: RequestId,
+        meta: RequestMeta,
+        session: Arc<Session>,
+        origin: Origin,
+    ) -> Arc<Self> {
         Arc::new(Self { origin, ..Self::new(id, meta, session, Arc::default(), None) })
     }
 
@@ -262,7 +267,9 @@ impl Exchange {
         let (host, revision) = (self.host(), self.meta.revision);
         host.in_flight().remove_request(self.session.id, self.id.clone());
         match self.mask().reply(reply) {
-            Ok(reply) => responder.send_result(reply.kind(), |out| wire::write_response(out, revision, host.identity(), &self.id, reply)),
+            Ok(reply) => responder.send_result(reply.kind(), |out| {
+                wire::write_response(out, revision, host.identity(), &self.id, reply)
+            }),
             Err(error) => responder.refuse(Some(revision), Some(&self.id), &error),
         }
     }

@@ -220,7 +220,12 @@ impl<I: Iterator> Iterator for Track<I> {
     }
 }
 
-fn offer(exchange: &Arc<Exchange>, report: Report, may_repeat: bool, (step, interval): (f64, Duration)) -> Result<(), DropReason> {
+fn offer(
+    exchange: &Arc<Exchange>,
+    report: Report,
+    may_repeat: bool,
+    (step, interval): (f64, Duration),
+) -> Result<(), DropReason> {
     let limits = exchange.host().limits();
     let mut path = exchange.path.lock();
     if !path.is_open() {

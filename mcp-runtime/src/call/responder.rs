@@ -82,7 +82,8 @@ impl Responder {
     /// Has `report` see the head of the response before that is sent, or `None` if there is none.
     pub fn reporting(self, report: impl FnOnce(Option<Head<'_>>) + Send + 'static) -> Self {
         let (origin, is_in_batch) = (self.origin.clone(), self.is_in_batch);
-        let channel = Arc::new(Reporting { report: Mutex::new(Some(Box::new(report))), responder: self });
+        let channel =
+            Arc::new(Reporting { report: Mutex::new(Some(Box::new(report))), responder: self });
         Self { channel, origin, is_in_batch }
     }
 

@@ -30,26 +30,42 @@ pub(super) struct DevCommand {
 impl DevCommand {
     pub fn grammar() -> Command {
         let watch = option("watch", "PATH", "Where its sources are [default: the current folder]");
-        let command = Arg::new("command").value_name("COMMAND").help("The command that builds and starts it, after `--`");
+        let command = Arg::new("command")
+            .value_name("COMMAND")
+            .help("The command that builds and starts it, after `--`");
         Command::new("dev")
             .about("Serve a server on stdio, and start it again when its sources change")
             .arg(watch.action(ArgAction::Append).value_parser(value_parser!(PathBuf)))
-            .arg(command.num_args(1..).last(true).required(true).value_parser(value_parser!(OsString)))
+            .arg(
+                command
+                    .num_args(1..)
+                    .last(true)
+                    .required(true)
+                    .value_parser(value_parser!(OsString)),
+            )
     }
 
     pub fn read(matches: &ArgMatches) -> Self {
         let folders: Vec<_> = many(matches, "watch").collect();
-        Self { words: many(matches, "command").collect(), folders: if folders.is_empty() { vec![".".into()] } else { folders } }
+        Self {
+            words: many(matches, "command").collect(),
+            folders: if folders.is_empty() { vec![".".into()] } else { folders },
+        }
     }
 
     pub async fn run(self) -> Result<ExitCode, Error> {
         let (changed, words) = (Arc::new(Notify::new()), self.words);
         let (sources, notify) = (Sources::watch(self.folders)?, changed.clone());
-        let watching = std::thread::Builder::new().name("mcp-sources".into()).spawn(move || sources.run(|| notify.notify_one()));
+        let watching = std::thread::Builder::new()
+            .name("mcp-sources".into())
+            .spawn(move || sources.run(|| notify.notify_one()));
         watching.map_err(Error::setup)?;
         let mut upstream = Upstream::new(move |builder| start(builder, words.clone()));
         upstream.sources_changed = Some(changed);
-        Server::new("mcp-dev", env!("CARGO_PKG_VERSION")).mount("", upstream).serve_stdio_as_program().await
+        Server::new("mcp-dev", env!("CARGO_PKG_VERSION"))
+            .mount("", upstream)
+            .serve_stdio_as_program()
+            .await
     }
 }
 

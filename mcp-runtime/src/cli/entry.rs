@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use super::exit_status::MISUSED;
 use super::grammar::{self, BinaryMode, Mode};
 use super::screen::Screen;
-use super::exit_status::MISUSED;
 use super::serving::bind;
 use super::session::{self, Target};
 use crate::error::Error;
@@ -72,7 +72,9 @@ impl Server {
     async fn serve_as(self, mode: Mode, screen: Screen) -> Result<ExitCode, Error> {
         match mode {
             Mode::Stdio => self.serve_stdio_as_program().await,
-            Mode::Http(address) => self.serve_until_interrupted(bind(&address).await?, &screen).await,
+            Mode::Http(address) => {
+                self.serve_until_interrupted(bind(&address).await?, &screen).await
+            }
             Mode::Client(invocation) => {
                 Ok(session::run(Target::Own(Box::new(self)), invocation, screen).await)
             }

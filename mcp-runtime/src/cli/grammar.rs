@@ -7,10 +7,10 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
 use super::arguments::Assignment;
 use super::dev::DevCommand;
-use super::serve::ServeCommand;
 use super::login::{self, LoginCommand};
 use super::options::{flag, many, one, option};
 use super::remote::Remote;
+use super::serve::ServeCommand;
 use crate::model::{Implementation, Level, Revision};
 
 /// What a server's own command line asks for.

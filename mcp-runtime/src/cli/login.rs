@@ -5,12 +5,12 @@ use std::process::ExitCode;
 use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command};
 use tokio::signal::ctrl_c;
 
+use super::exit_status::INTERRUPTED;
 use super::options::{flag, many, one, option};
 use super::output::print;
 use super::questions::Interviewer;
 use super::remote::{Remote, asking};
 use super::screen::Screen;
-use super::exit_status::INTERRUPTED;
 use crate::client::Client;
 use crate::error::describe;
 use crate::transport::http_client::oauth::OAuth;

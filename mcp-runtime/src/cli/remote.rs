@@ -95,7 +95,11 @@ impl Remote {
 
     /// The host's file that names it, and its name there if one was given.
     pub fn entry(&self) -> Option<(&Path, Option<&str>)> {
-        if let Place::Entry { file, name } = &self.place { Some((file, name.as_deref())) } else { None }
+        if let Place::Entry { file, name } = &self.place {
+            Some((file, name.as_deref()))
+        } else {
+            None
+        }
     }
 
     /// Another server of the same file.
@@ -108,7 +112,12 @@ impl Remote {
     }
 
     /// With no `interviewer`, or no terminal, only a stored login is used.
-    pub async fn connect(&self, builder: ClientBuilder, interviewer: Option<&Interviewer>, screen: &Screen) -> Result<Client, Error> {
+    pub async fn connect(
+        &self,
+        builder: ClientBuilder,
+        interviewer: Option<&Interviewer>,
+        screen: &Screen,
+    ) -> Result<Client, Error> {
         let oauth = match interviewer.filter(|_| stdin().is_terminal() && stderr().is_terminal()) {
             Some(interviewer) => asking(interviewer.clone(), true),
             None => {

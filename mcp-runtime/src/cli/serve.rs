@@ -39,10 +39,24 @@ impl ServeCommand {
             .about("Serve other servers as one, on stdio or HTTP")
             .arg(flag("jobs", "Make every tool a job, so that a slow one finishes in any host"))
             .arg(flag("read-only", "Offer only the tools that say that they change nothing"))
-            .arg(option("start-timeout", "TIME", "How long the first client waits for the servers [default: 4s]").value_parser(humantime::parse_duration))
+            .arg(
+                option(
+                    "start-timeout",
+                    "TIME",
+                    "How long the first client waits for the servers [default: 4s]",
+                )
+                .value_parser(humantime::parse_duration),
+            )
             .arg(option("http", "ADDR", "Serve Streamable HTTP on an address, as 127.0.0.1:8000"))
-            .arg(option("allow-host", "HOST", "A name by which callers reach it, beside localhost").action(ArgAction::Append).requires("http"))
-            .arg(flag("no-auth", "Serve anybody, also on an address other than loopback").requires("http"));
+            .arg(
+                option("allow-host", "HOST", "A name by which callers reach it, beside localhost")
+                    .action(ArgAction::Append)
+                    .requires("http"),
+            )
+            .arg(
+                flag("no-auth", "Serve anybody, also on an address other than loopback")
+                    .requires("http"),
+            );
         Remote::add_options(command)
             .mut_arg("server", |server| server.help("The only one of that file to serve"))
             .after_help(format!("With --http, callers must send the bearer token in {SERVE_TOKEN_VARIABLE}, if that is set."))
@@ -53,7 +67,8 @@ impl ServeCommand {
     }
 
     pub async fn run(mut self, screen: Screen) -> Result<ExitCode, Error> {
-        let (mut server, mut clients) = (Server::new("mcp-serve", env!("CARGO_PKG_VERSION")), Vec::new());
+        let (mut server, mut clients) =
+            (Server::new("mcp-serve", env!("CARGO_PKG_VERSION")), Vec::new());
         let servers = self.servers()?;
         for (prefix, remote, entry) in servers {
             let latest = Latest::default();
@@ -69,12 +84,18 @@ impl ServeCommand {
             Some(address) => {
                 let token = self.token(&address).await?;
                 let listener = bind(&address).await?;
-                self.guarded(server, &listener, token)?.serve_until_interrupted(listener, &screen).await
+                self.guarded(server, &listener, token)?
+                    .serve_until_interrupted(listener, &screen)
+                    .await
             }
             None => server.serve_stdio_as_program().await,
         };
         let clients = clients.into_iter().filter_map(|latest| latest.lock().take());
-        clients.map(|client| async move { client.close().await }).collect::<JoinSet<_>>().join_all().await;
+        clients
+            .map(|client| async move { client.close().await })
+            .collect::<JoinSet<_>>()
+            .join_all()
+            .await;
         outcome
     }
 
@@ -86,16 +107,22 @@ impl ServeCommand {
                 Ok(latest.lock().insert(client).clone())
             }
         });
-        upstream = one::<Duration>(&self.matches, "start-timeout").into_iter().fold(upstream, Upstream::start_timeout);
+        upstream = one::<Duration>(&self.matches, "start-timeout")
+            .into_iter()
+            .fold(upstream, Upstream::start_timeout);
         if self.matches.get_flag("read-only") {
-            upstream = upstream.only_tools(|tool| tool.get("annotations").is_some_and(|hints| hints["readOnlyHint"] == true));
+            upstream = upstream.only_tools(|tool| {
+                tool.get("annotations").is_some_and(|hints| hints["readOnlyHint"] == true)
+            });
         }
         if self.matches.get_flag("jobs") { upstream.jobs() } else { upstream }
     }
 
     /// Each with its prefix.
     fn servers(&mut self) -> Result<Vec<(String, Remote, Option<ServerEntry>)>, Error> {
-        let Some((file, only)) = self.remote.entry().map(|(file, name)| (file.to_owned(), name.map(String::from))) else {
+        let Some((file, only)) =
+            self.remote.entry().map(|(file, name)| (file.to_owned(), name.map(String::from)))
+        else {
             return Ok(vec![(String::new(), self.remote.clone(), None)]);
         };
         let config = Config::read(&file)?;
@@ -103,33 +130,62 @@ impl ServeCommand {
             Some(name) => vec![(&**name, config.server(name)?)],
             None => config.servers().collect(),
         };
-        let problems: Vec<_> = config.problems().filter(|_| only.is_none()).map(|(_, problem)| problem).collect();
+        let problems: Vec<_> =
+            config.problems().filter(|_| only.is_none()).map(|(_, problem)| problem).collect();
         problems.iter().for_each(|problem| tracing::warn!("{problem}"));
         if chosen.is_empty() {
-            return Err(Error::setup(format!("{} has no server that can be served", file.display())));
+            return Err(Error::setup(format!(
+                "{} has no server that can be served",
+                file.display()
+            )));
         }
         self.refuse_circle(&file, only.as_deref(), &chosen)?;
         // A broken entry counts, so that mending it renames nothing.
         let is_alone = chosen.len() + problems.len() == 1;
-        let prefix = |name: &str| name.replace(|one: char| !one.is_ascii_alphanumeric() && one != '-', "_");
-        let server = |(name, entry): (&str, &ServerEntry)| (if is_alone { String::new() } else { prefix(name) }, self.remote.named(name), Some(entry.clone()));
+        let prefix =
+            |name: &str| name.replace(|one: char| !one.is_ascii_alphanumeric() && one != '-', "_");
+        let server = |(name, entry): (&str, &ServerEntry)| {
+            (
+                if is_alone { String::new() } else { prefix(name) },
+                self.remote.named(name),
+                Some(entry.clone()),
+            )
+        };
         Ok(chosen.into_iter().map(server).collect())
     }
 
     /// An entry that names the file is seen at once. A longer way round shows in the environment.
-    fn refuse_circle(&mut self, file: &Path, only: Option<&str>, chosen: &[(&str, &ServerEntry)]) -> Result<(), Error> {
+    fn refuse_circle(
+        &mut self,
+        file: &Path,
+        only: Option<&str>,
+        chosen: &[(&str, &ServerEntry)],
+    ) -> Result<(), Error> {
         let file = file.canonicalize().map_err(Error::setup)?;
-        let refusal = |what: String| Error::setup(format!("{} would start itself: {what}; serve another file, or name one server with --server", file.display()));
-        for (name, command) in chosen.iter().filter_map(|(name, entry)| Some((name, entry.command()?))) {
+        let refusal = |what: String| {
+            Error::setup(format!(
+                "{} would start itself: {what}; serve another file, or name one server with --server",
+                file.display()
+            ))
+        };
+        for (name, command) in
+            chosen.iter().filter_map(|(name, entry)| Some((name, entry.command()?)))
+        {
             let words: Vec<_> = command.get_args().filter_map(|word| word.to_str()).collect();
             let folder = command.get_current_dir().unwrap_or(Path::new(""));
-            let is_file = |word: &&str| folder.join(word.trim_start_matches("--config=")).canonicalize().is_ok_and(|path| path == file);
+            let is_file = |word: &&str| {
+                folder
+                    .join(word.trim_start_matches("--config="))
+                    .canonicalize()
+                    .is_ok_and(|path| path == file)
+            };
             let has_choice = words.iter().any(|word| word.starts_with("--server"));
             if words.contains(&"serve") && words.iter().any(is_file) && !has_choice {
                 return Err(refusal(format!("its server {name:?} serves the same file")));
             }
         }
-        let (own, chain) = (format!("{file:?} {only:?}"), std::env::var(CHAIN_VARIABLE).unwrap_or_default());
+        let (own, chain) =
+            (format!("{file:?} {only:?}"), std::env::var(CHAIN_VARIABLE).unwrap_or_default());
         if chain.lines().any(|line| line == own) {
             return Err(refusal("this process was started by one of its servers".into()));
         }
@@ -139,17 +195,27 @@ impl ServeCommand {
 
     /// Decided before anything listens.
     async fn token(&self, address: &str) -> Result<Option<String>, Error> {
-        let token = std::env::var(SERVE_TOKEN_VARIABLE).ok().filter(|token| !token.trim().is_empty());
-        let is_open = lookup_host(address).await.into_iter().flatten().any(|one| !one.ip().is_loopback());
+        let token =
+            std::env::var(SERVE_TOKEN_VARIABLE).ok().filter(|token| !token.trim().is_empty());
+        let is_open =
+            lookup_host(address).await.into_iter().flatten().any(|one| !one.ip().is_loopback());
         if is_open && token.is_none() && !self.matches.get_flag("no-auth") {
-            return Err(Error::setup(format!("anybody who can reach {address} could use these servers; set {SERVE_TOKEN_VARIABLE}, or pass --no-auth")));
+            return Err(Error::setup(format!(
+                "anybody who can reach {address} could use these servers; set {SERVE_TOKEN_VARIABLE}, or pass --no-auth"
+            )));
         }
         Ok(token)
     }
 
-    fn guarded(&self, server: Server, listener: &TcpListener, token: Option<String>) -> Result<Server, Error> {
+    fn guarded(
+        &self,
+        server: Server,
+        listener: &TcpListener,
+        token: Option<String>,
+    ) -> Result<Server, Error> {
         let address = listener.local_addr().map_err(Error::connection)?;
-        let mut server = many::<String>(&self.matches, "allow-host").fold(server, Server::allow_host);
+        let mut server =
+            many::<String>(&self.matches, "allow-host").fold(server, Server::allow_host);
         if !address.ip().is_unspecified() && !address.ip().is_loopback() {
             server = server.allow_host(address.to_string());
         }

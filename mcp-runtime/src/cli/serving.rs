@@ -15,7 +15,9 @@ use crate::server::Server;
 use crate::transport::signals::Signals;
 
 pub(super) async fn bind(address: &str) -> Result<TcpListener, Error> {
-    TcpListener::bind(address).await.map_err(|error| Error::connection(format!("cannot listen on {address}: {error}")))
+    TcpListener::bind(address)
+        .await
+        .map_err(|error| Error::connection(format!("cannot listen on {address}: {error}")))
 }
 
 impl Server {
@@ -24,7 +26,11 @@ impl Server {
         listener: TcpListener,
         screen: &Screen,
     ) -> Result<ExitCode, Error> {
-        let url = format!("http://{}{}", listener.local_addr().map_err(Error::connection)?, self.served_path());
+        let url = format!(
+            "http://{}{}",
+            listener.local_addr().map_err(Error::connection)?,
+            self.served_path()
+        );
         let (signals, handle) = (Signals::of(&self), self.handle());
         let mut serving = pin!(self.serve_http_on(listener));
 
@@ -59,4 +65,3 @@ pub(super) async fn second_interrupt(screen: &Screen) {
         () = explain => {}
     }
 }
-

@@ -29,7 +29,10 @@ pub(super) struct Sources {
 impl Sources {
     pub fn watch(roots: Vec<PathBuf>) -> Result<Self, Error> {
         if let Some(absent) = roots.iter().find(|root| !root.exists()) {
-            return Err(Error::setup(format!("{} cannot be watched: it does not exist", absent.display())));
+            return Err(Error::setup(format!(
+                "{} cannot be watched: it does not exist",
+                absent.display()
+            )));
         }
         let (sender, events) = mpsc::sync_channel(1);
         let hear = move |event: notify::Result<Event>| {
@@ -61,17 +64,35 @@ impl Sources {
 
     /// Watches each folder by itself, so that those which a build fills cost nothing.
     fn look(&mut self) -> Result<Snapshot, Error> {
-        let walk = |root: &PathBuf| WalkBuilder::new(root).require_git(false).filter_entry(is_source).build();
+        let walk = |root: &PathBuf| {
+            WalkBuilder::new(root).require_git(false).filter_entry(is_source).build()
+        };
         let mut snapshot = Snapshot::new();
         for (count, entry) in self.roots.iter().flat_map(walk).filter_map(Result::ok).enumerate() {
             if count == MOST_PATHS {
-                return Err(Error::setup(format!("there are more than {MOST_PATHS} files to watch; name the sources with --watch")));
+                return Err(Error::setup(format!(
+                    "there are more than {MOST_PATHS} files to watch; name the sources with --watch"
+                )));
             }
             let Ok(facts) = entry.metadata() else { continue };
-            let watched = if facts.is_dir() { Some(entry.path()) } else { folder_of(entry.path()).filter(|_| entry.depth() == 0) };
-            match watched.map(|folder| (folder, self.watcher.watch(folder, RecursiveMode::NonRecursive))) {
-                Some((folder, Err(error))) if folder.exists() => return Err(Error::setup(format!("{} cannot be watched: {error}", folder.display()))),
-                _ => snapshot.extend((!facts.is_dir()).then(|| (entry.into_path(), (facts.modified().ok(), facts.len())))),
+            let watched = if facts.is_dir() {
+                Some(entry.path())
+            } else {
+                folder_of(entry.path()).filter(|_| entry.depth() == 0)
+            };
+            match watched
+                .map(|folder| (folder, self.watcher.watch(folder, RecursiveMode::NonRecursive)))
+            {
+                Some((folder, Err(error))) if folder.exists() => {
+                    return Err(Error::setup(format!(
+                        "{} cannot be watched: {error}",
+                        folder.display()
+                    )));
+                }
+                _ => snapshot.extend(
+                    (!facts.is_dir())
+                        .then(|| (entry.into_path(), (facts.modified().ok(), facts.len()))),
+                ),
             }
         }
         Ok(snapshot)
@@ -85,5 +106,8 @@ fn folder_of(file: &Path) -> Option<&Path> {
 
 fn is_source(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy();
-    !BUILT.contains(&&*name) && !name.ends_with(['~', '#']) && !name.ends_with(".log") && !entry.path().join("CACHEDIR.TAG").exists()
+    !BUILT.contains(&&*name)
+        && !name.ends_with(['~', '#'])
+        && !name.ends_with(".log")
+        && !entry.path().join("CACHEDIR.TAG").exists()
 }

@@ -91,7 +91,8 @@ impl Fetcher {
     ) -> Result<(Value, bool), Error> {
         for round in 0..MOST_ROUNDS {
             let result = self.sessions.request(tracker, params, credentials).await?;
-            let passes_rounds = tracker.listeners.relay.as_ref().is_some_and(|relay| relay.passes_rounds);
+            let passes_rounds =
+                tracker.listeners.relay.as_ref().is_some_and(|relay| relay.passes_rounds);
             if passes_rounds && result["resultType"] == "input_required" {
                 return Ok((result, true));
             }

@@ -48,10 +48,10 @@ mod task_polling;
 #[cfg(feature = "tasks")]
 mod tasks;
 
-#[cfg(feature = "elicit")]
-pub use answers::Elicitation;
 #[cfg(feature = "gateway")]
 pub(crate) use answers::Answering;
+#[cfg(feature = "elicit")]
+pub use answers::Elicitation;
 pub use builder::ClientBuilder;
 pub use cache::Cache;
 pub(crate) use config::ClientConfig;

@@ -32,7 +32,12 @@ pub(crate) trait Watcher: Send + Sync {
 
 impl NotificationRouter {
     pub fn new(config: Arc<ClientConfig>, runtime: Handle) -> Self {
-        Self { config, shared: CallbackQueue::new(runtime), drops: Arc::default(), watchers: Mutex::default() }
+        Self {
+            config,
+            shared: CallbackQueue::new(runtime),
+            drops: Arc::default(),
+            watchers: Mutex::default(),
+        }
     }
 
     #[allow(dead_code, reason = "only a gateway watches")]
@@ -60,7 +65,10 @@ impl NotificationRouter {
         let mut log = Log::read(params).ok_or(DropReason::BadParams)?;
         let owner = candidates.certain().filter(|owner| !owner.state.lock().is_dropped);
         log.operation = owner.map(|owner| owner.id);
-        let is_tapped = owner.map_or_else(|| self.note_stray(notifications::LOG), |owner| owner.tap(notifications::LOG, params));
+        let is_tapped = owner.map_or_else(
+            || self.note_stray(notifications::LOG),
+            |owner| owner.tap(notifications::LOG, params),
+        );
         let shared = self.config.on_log.clone().map(|on_log| {
             let log = log.clone();
             self.run_shared(&candidates.running, size, move || on_log(log))
@@ -149,7 +157,9 @@ impl NotificationRouter {
 fn tap(candidates: &Candidates, method: &str, params: &Value) -> bool {
     let mut is_tapped = false;
     let is_certain = candidates.certain().is_some();
-    for tracker in candidates.running.iter().filter(|one| is_certain || one.listeners.relay.is_none()) {
+    for tracker in
+        candidates.running.iter().filter(|one| is_certain || one.listeners.relay.is_none())
+    {
         is_tapped |= tracker.tap(method, params);
     }
     is_tapped

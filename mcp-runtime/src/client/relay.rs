@@ -20,7 +20,13 @@ use crate::wire::{List, Method};
 impl Client {
     /// Calls a tool, gets a prompt or reads a resource for another client, who decides how long
     /// that may take.
-    pub(crate) fn relay(&self, kind: Kind, subject: String, params: Object, relay: Relay) -> Request<Value> {
+    pub(crate) fn relay(
+        &self,
+        kind: Kind,
+        subject: String,
+        params: Object,
+        relay: Relay,
+    ) -> Request<Value> {
         let method = Method::Invoke(kind).name().into();
         let mut draft = Draft::of(self, method, subject, Ok(params), invoke_and_follow::<true>);
         draft.listeners.relay = Some(relay);

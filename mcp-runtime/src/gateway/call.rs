@@ -74,13 +74,23 @@ impl Target {
     async fn send(&self, arguments: Value, ctx: &Context) -> Result<UpstreamCall, Error> {
         let (client, exchange) = (self.link.client().await?, &ctx.exchange);
         let kept = Level::ALL.into_iter().find(|level| exchange.keeps(*level));
-        let log_level = exchange.log_threshold().into_iter().chain(kept).chain(self.is_job.then_some(Level::Info)).min();
+        let log_level = exchange
+            .log_threshold()
+            .into_iter()
+            .chain(kept)
+            .chain(self.is_job.then_some(Level::Info))
+            .min();
         if let Some(level) = log_level {
             client.ask_for_logs(level).await;
         }
         let (subject, mut params) = match self.kind {
-            Kind::Resource => (arguments["uri"].as_str().unwrap_or_default().to_owned(), json::object(arguments)),
-            _ => (self.name.clone(), json::object_of([("name", self.name.as_str().into()), ("arguments", arguments)])),
+            Kind::Resource => {
+                (arguments["uri"].as_str().unwrap_or_default().to_owned(), json::object(arguments))
+            }
+            _ => (
+                self.name.clone(),
+                json::object_of([("name", self.name.as_str().into()), ("arguments", arguments)]),
+            ),
         };
         params.insert("_meta".into(), ctx.meta().clone().into());
         let retry = ctx.attached::<Retry>();
@@ -95,13 +105,15 @@ impl Target {
             passes_rounds: retry.is_some(),
             events: sender,
         };
-        let (caller, mut capabilities) = (request.caller.clone(), ctx.client_capabilities().clone());
+        let (caller, mut capabilities) =
+            (request.caller.clone(), ctx.client_capabilities().clone());
         // A task has neither logs nor a total, so it is taken only for a caller who would get one.
         let takes_tasks = task::is_declared(&exchange.meta) && !self.is_job;
         let can_take_none = self.is_job || !exchange.meta.revision.has_tasks();
         set_tasks(&mut capabilities, takes_tasks);
         let result = Box::pin(async move {
-            let again = (can_take_none && request.client.description().may_start_tasks()).then(|| (params.clone(), capabilities.clone()));
+            let again = (can_take_none && request.client.description().may_start_tasks())
+                .then(|| (params.clone(), capabilities.clone()));
             match (request.send(params, capabilities).await, again) {
                 // The upstream has refused to start it, and the caller has no way to ask for a task.
                 (Err(refusal), Some((params, mut capabilities))) if requires_task(&refusal) => {
@@ -123,7 +135,8 @@ fn set_tasks(capabilities: &mut Object, takes_tasks: bool) {
 }
 
 fn requires_task(error: &Error) -> bool {
-    let required = error.data().map(|data| &data["requiredCapabilities"]["extensions"][task::EXTENSION]);
+    let required =
+        error.data().map(|data| &data["requiredCapabilities"]["extensions"][task::EXTENSION]);
     error.code() == Some(code::MISSING_CAPABILITY) && required.is_some_and(Value::is_object)
 }
 
@@ -139,19 +152,23 @@ struct Request {
 
 impl Request {
     async fn send(&self, params: Object, capabilities: Object) -> Result<Value, Error> {
-        let (events, caller, name) = (self.events.clone(), self.caller.clone(), self.subject.clone());
+        let (events, caller, name) =
+            (self.events.clone(), self.caller.clone(), self.subject.clone());
         let on_task = Box::new(move || drop(events.send(Event::Task)));
         let relay = Relay { log_level: self.log_level, passes_rounds: self.passes_rounds, on_task };
         let mut request = self.client.relay(self.kind, self.subject.clone(), params, relay);
         for method in [ELICIT, SAMPLE, LIST_ROOTS] {
             let events = self.events.clone();
-            request = request.answering(Answering::new(method, ("", Value::Null), move |params, _| {
-                let (answer, answered) = oneshot::channel();
-                let _ = events.send(Event::Question(Question { method, params, answer }));
-                async { Ok(answered.await??) }
-            }));
+            request =
+                request.answering(Answering::new(method, ("", Value::Null), move |params, _| {
+                    let (answer, answered) = oneshot::channel();
+                    let _ = events.send(Event::Question(Question { method, params, answer }));
+                    async { Ok(answered.await??) }
+                }));
         }
-        let tap = move |method: &str, params: &Value| pass_on(&caller.lock().clone(), &name, method, params);
+        let tap = move |method: &str, params: &Value| {
+            pass_on(&caller.lock().clone(), &name, method, params)
+        };
         request.declaring(capabilities).tap(Arc::new(tap)).await
     }
 }
@@ -159,10 +176,18 @@ impl Request {
 /// Never waits, so a caller who reads slowly loses logs and holds up nobody.
 fn pass_on(ctx: &Context, upstream_name: &str, method: &str, params: &Value) {
     let exchange = &ctx.exchange;
-    match (method, params["progress"].as_f64(), params["level"].as_str().and_then(|level| level.parse().ok())) {
-        (notifications::PROGRESS, Some(done), _) => ctx.relay_progress(done, params["total"].as_f64(), params["message"].as_str()),
+    match (
+        method,
+        params["progress"].as_f64(),
+        params["level"].as_str().and_then(|level| level.parse().ok()),
+    ) {
+        (notifications::PROGRESS, Some(done), _) => {
+            ctx.relay_progress(done, params["total"].as_f64(), params["message"].as_str())
+        }
         (notifications::LOG, _, Some(level)) => {
-            let logger = params["logger"].as_str().map(|own| if own == upstream_name { &exchange.name } else { own });
+            let logger = params["logger"]
+                .as_str()
+                .map(|own| if own == upstream_name { &exchange.name } else { own });
             let mut data = params["data"].clone();
             exchange.mask().value(&mut data);
             send_log(exchange, level, logger.unwrap_or_default(), &data);
@@ -174,7 +199,12 @@ fn pass_on(ctx: &Context, upstream_name: &str, method: &str, params: &Value) {
 
 impl UpstreamCall {
     /// `park` is called before each question.
-    async fn follow(&mut self, ctx: &Context, link: &Link, park: impl Fn() -> Result<(), Error>) -> Result<Value, Error> {
+    async fn follow(
+        &mut self,
+        ctx: &Context,
+        link: &Link,
+        park: impl Fn() -> Result<(), Error>,
+    ) -> Result<Value, Error> {
         loop {
             let Self { result, events, open, answered, .. } = self;
             let next = async {
@@ -208,9 +238,17 @@ impl UpstreamCall {
     }
 }
 
-async fn ask(ctx: &Context, key: &str, method: &str, params: Value, park: impl Fn() -> Result<(), Error>) -> Result<Value, Error> {
+async fn ask(
+    ctx: &Context,
+    key: &str,
+    method: &str,
+    params: Value,
+    park: impl Fn() -> Result<(), Error>,
+) -> Result<Value, Error> {
     // Only an error with a code tells a legacy upstream why.
-    let coded = |error: Error| if error.code().is_some() { error } else { Error::coded(code::INVALID_REQUEST, error) };
+    let coded = |error: Error| {
+        if error.code().is_some() { error } else { Error::coded(code::INVALID_REQUEST, error) }
+    };
     let question = InputRequest::relayed(&ctx.exchange.meta, method, params, key).map_err(coded)?;
     let dialogue = ctx.attached::<Dialogue>().ok_or_else(|| Method::unserved(method))?;
     park()?;

@@ -12,7 +12,9 @@ use super::subscriptions::Subscriptions;
 use super::upstream::Upstream;
 use crate::call::Work;
 use crate::error::Error;
-use crate::handler::{Completion, Definition, Forwarding, Hold, Outcome, Run, TaskMode, Template, Tool};
+use crate::handler::{
+    Completion, Definition, Forwarding, Hold, Outcome, Run, TaskMode, Template, Tool,
+};
 use crate::json::{self, Object};
 use crate::model::{Kind, ToolInfo};
 use crate::schema;
@@ -40,16 +42,29 @@ impl Mount {
     pub fn definitions(&self, offer: &Offer) -> Vec<Definition> {
         let [tools, prompts, resources, templates] = &offer.lists;
         // A server of this crate has jobs. They become ours, so that tickets stay with their caller.
-        let has_jobs = tools.iter().any(|tool| text(tool, "description").ends_with(job::HOW_TO_GO_ON));
-        let is_helper = |tool: &Object| has_jobs && [job::WAIT, job::CANCEL, job::WATCH].contains(&text(tool, "name"));
-        let is_chosen = |tool: &Object| self.upstream.choices.iter().all(|choice| choice(&ToolInfo(tool.clone())));
-        let tools: Vec<_> = tools.iter().filter(|tool| !is_helper(tool) && is_chosen(tool)).collect();
-        let resources: Vec<_> = resources.iter().filter(|one| text(one, "uri") != job::LIVE_VIEW).collect();
-        let mut apps: HashSet<_> = tools.iter().filter_map(|tool| app_of(tool)).filter(|uri| *uri != job::LIVE_VIEW).collect();
+        let has_jobs =
+            tools.iter().any(|tool| text(tool, "description").ends_with(job::HOW_TO_GO_ON));
+        let is_helper = |tool: &Object| {
+            has_jobs && [job::WAIT, job::CANCEL, job::WATCH].contains(&text(tool, "name"))
+        };
+        let is_chosen = |tool: &Object| {
+            self.upstream.choices.iter().all(|choice| choice(&ToolInfo(tool.clone())))
+        };
+        let tools: Vec<_> =
+            tools.iter().filter(|tool| !is_helper(tool) && is_chosen(tool)).collect();
+        let resources: Vec<_> =
+            resources.iter().filter(|one| text(one, "uri") != job::LIVE_VIEW).collect();
+        let mut apps: HashSet<_> = tools
+            .iter()
+            .filter_map(|tool| app_of(tool))
+            .filter(|uri| *uri != job::LIVE_VIEW)
+            .collect();
         let has_apps = !apps.is_empty();
 
         let mut all: Vec<_> = tools.iter().map(|tool| self.tool(tool, offer, has_apps)).collect();
-        all.extend(prompts.iter().map(|prompt| self.definition(List::Prompts, prompt, offer, false)));
+        all.extend(
+            prompts.iter().map(|prompt| self.definition(List::Prompts, prompt, offer, false)),
+        );
         for resource in resources {
             let mut definition = self.definition(List::Resources, resource, offer, false);
             definition.app.is_app = apps.remove(text(resource, "uri"));
@@ -61,13 +76,22 @@ impl Mount {
             definition.app.is_app = true;
             all.push(definition);
         }
-        all.extend(templates.iter().map(|template| self.definition(List::Templates, template, offer, false)));
+        all.extend(
+            templates
+                .iter()
+                .map(|template| self.definition(List::Templates, template, offer, false)),
+        );
         all
     }
 
     /// A resource that is in no list.
     pub fn unlisted(&self, uri: &str, offer: &Offer) -> Definition {
-        let mut definition = self.definition(List::Resources, &json::object(json!({ "uri": uri, "name": uri })), offer, false);
+        let mut definition = self.definition(
+            List::Resources,
+            &json::object(json!({ "uri": uri, "name": uri })),
+            offer,
+            false,
+        );
         definition.forwarding.iter_mut().for_each(|own| own.is_listed = Arc::default());
         definition
     }
@@ -77,9 +101,13 @@ impl Mount {
         let schema = listed.remove("inputSchema").unwrap_or_else(|| json!({ "type": "object" }));
         // How a task of 2025-11-25 is asked for is between us and the upstream.
         listed.remove("execution");
-        let plain = text(&listed, "description").strip_suffix(job::HOW_TO_GO_ON).map(|text| text.trim_end().to_owned());
+        let plain = text(&listed, "description")
+            .strip_suffix(job::HOW_TO_GO_ON)
+            .map(|text| text.trim_end().to_owned());
         let is_live = app_of(&listed) == Some(job::LIVE_VIEW);
-        let is_app_only = listed.get("_meta").is_some_and(|meta| meta[app::META_KEY]["visibility"] == json!(["app"]));
+        let is_app_only = listed
+            .get("_meta")
+            .is_some_and(|meta| meta[app::META_KEY]["visibility"] == json!(["app"]));
         let is_job = plain.is_some() || self.upstream.has_jobs && !is_app_only;
         listed.extend(plain.map(|text| ("description".into(), text.into())));
 
@@ -100,8 +128,16 @@ impl Mount {
 
     fn definition(&self, list: List, listed: &Object, offer: &Offer, is_job: bool) -> Definition {
         let (kind, own_name) = (list.kind(), text(listed, "name"));
-        let name = if self.prefix.is_empty() { own_name.into() } else { format!("{}_{own_name}", self.prefix) };
-        let mut definition = Definition::new(kind, &name, format!("`{}` of {}", json::excerpt(own_name), self.link.label));
+        let name = if self.prefix.is_empty() {
+            own_name.into()
+        } else {
+            format!("{}_{own_name}", self.prefix)
+        };
+        let mut definition = Definition::new(
+            kind,
+            &name,
+            format!("`{}` of {}", json::excerpt(own_name), self.link.label),
+        );
         // Which names it takes is the upstream's business.
         definition.problems.clear();
         definition.edit(|members, _| *members = listed.clone());
@@ -113,13 +149,17 @@ impl Mount {
             }
         }
         let (link, parking) = (self.link.clone(), self.parking.clone());
-        definition.run = run(Arc::new(Target { link, parking, kind, name: own_name.into(), is_job }));
+        definition.run =
+            run(Arc::new(Target { link, parking, kind, name: own_name.into(), is_job }));
         let (link, subscriptions) = (self.link.clone(), self.subscriptions.clone());
         let reference = if kind == Kind::Prompt { own_name } else { definition.key() }.to_owned();
         let completes = kind != Kind::Tool && offer.server.capabilities.contains_key("completions");
         let tells_changes = kind == Kind::Resource && offer.server.takes_subscriptions();
-        let complete = move |argument: &str, typed| complete(link.clone(), kind, reference.clone(), argument.into(), typed);
-        let subscribe = move |uri: &str| -> Work<Hold> { Box::pin(subscriptions.clone().add(uri.into())) };
+        let complete = move |argument: &str, typed| {
+            complete(link.clone(), kind, reference.clone(), argument.into(), typed)
+        };
+        let subscribe =
+            move |uri: &str| -> Work<Hold> { Box::pin(subscriptions.clone().add(uri.into())) };
         definition.forwarding = Some(Forwarding {
             is_listed: self.link.is_listed.clone(),
             passes_rounds: !is_job && !offer.server.revision.has_sessions(),
@@ -143,12 +183,14 @@ fn app_of(tool: &Object) -> Option<&str> {
 /// Only the upstream reads the variables, so one with other operators need just be recognized.
 fn template_for(template: &str) -> Result<Template, String> {
     let start = template.split(['{', '}']).next().unwrap_or_default();
-    Template::supplied(template, true).or_else(|_| Template::supplied(&format!("{start}{{+rest}}"), true))
+    Template::supplied(template, true)
+        .or_else(|_| Template::supplied(&format!("{start}{{+rest}}"), true))
 }
 
 fn run(target: Arc<Target>) -> Run {
     Box::new(move |arguments| {
-        let (target, ctx, arguments) = (target.clone(), arguments.ctx.clone(), arguments.take_all());
+        let (target, ctx, arguments) =
+            (target.clone(), arguments.ctx.clone(), arguments.take_all());
         Some(Box::pin(async move {
             let result = target.call(arguments, &ctx).await?;
             Ok(Outcome(reply(&target, result).map_err(|error| target.link.failure(error))?))
@@ -162,7 +204,8 @@ fn reply(target: &Target, mut result: Value) -> Result<Reply, Error> {
         members.retain(|name, _| name == "inputRequests" || name == "requestState");
         return Ok(Reply::other("input_required", &members));
     }
-    let read_tool_output = if target.is_job { client::read_tool_output } else { client::read_whole_tool_output };
+    let read_tool_output =
+        if target.is_job { client::read_tool_output } else { client::read_whole_tool_output };
     if target.kind == Kind::Tool {
         return read_tool_output(result).map(Reply::Tool);
     }
@@ -170,14 +213,23 @@ fn reply(target: &Target, mut result: Value) -> Result<Reply, Error> {
     meta.remove(key::SERVER_INFO);
     let reply = if target.kind == Kind::Prompt {
         let prompt = client::read_prompt(result)?;
-        Reply::Prompt { description: prompt.description.map(Value::from), messages: prompt.messages }
+        Reply::Prompt {
+            description: prompt.description.map(Value::from),
+            messages: prompt.messages,
+        }
     } else {
         Reply::Contents(client::read_contents(result)?, hint)
     };
     Ok(if meta.is_empty() { reply } else { Reply::WithMeta(Box::new(reply), meta) })
 }
 
-fn complete(link: Arc<Link>, kind: Kind, reference: String, argument: String, typed: Completion) -> Work<Vec<String>> {
+fn complete(
+    link: Arc<Link>,
+    kind: Kind,
+    reference: String,
+    argument: String,
+    typed: Completion,
+) -> Work<Vec<String>> {
     Box::pin(async move {
         let (client, others) = (link.client().await?, typed.arguments());
         let outcome = match kind {

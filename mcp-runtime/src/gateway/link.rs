@@ -33,7 +33,14 @@ pub(super) enum State {
 impl Link {
     pub fn new(label: String, patience: Duration, is_listed_while_down: bool) -> Self {
         let (is_listed, state_changed) = Default::default();
-        Self { label, is_listed, patience, is_listed_while_down, state: Mutex::new(State::Starting), state_changed }
+        Self {
+            label,
+            is_listed,
+            patience,
+            is_listed_while_down,
+            state: Mutex::new(State::Starting),
+            state_changed,
+        }
     }
 
     /// Returns whether its definitions have appeared or vanished.
@@ -52,8 +59,12 @@ impl Link {
         let _ = tokio::time::timeout(self.patience, self.settled()).await;
         match self.state.lock().clone() {
             State::Up(client) => Ok(client),
-            State::Starting => Err(Error::connection(format!("{} is still starting; try again soon", self.label))),
-            State::Down(error) => Err(Error::connection(format!("{} is down: {error}", self.label))),
+            State::Starting => {
+                Err(Error::connection(format!("{} is still starting; try again soon", self.label)))
+            }
+            State::Down(error) => {
+                Err(Error::connection(format!("{} is down: {error}", self.label)))
+            }
         }
     }
 

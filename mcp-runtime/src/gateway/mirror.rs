@@ -39,19 +39,30 @@ impl Mirror {
     /// depend on which upstream was quicker.
     pub fn update(&self, mount: &Arc<Mount>, offer: Offer) {
         let Offers { mounts, reported } = &mut *self.offers.lock();
-        let Some((_, own)) = mounts.iter_mut().find(|(other, _)| Arc::ptr_eq(other, mount)) else { return };
+        let Some((_, own)) = mounts.iter_mut().find(|(other, _)| Arc::ptr_eq(other, mount)) else {
+            return;
+        };
         let before = own.replace(offer.clone()).map(|before| before.lists).unwrap_or_default();
         let offers = || mounts.iter().filter_map(|(mount, offer)| Some((mount, offer.as_ref()?)));
-        let definitions: Vec<_> = offers().flat_map(|(mount, offer)| mount.definitions(offer)).collect();
-        let too_long = definitions.iter().filter(|one| one.kind == Kind::Tool && one.name.len() > LONGEST_PORTABLE_NAME);
+        let definitions: Vec<_> =
+            offers().flat_map(|(mount, offer)| mount.definitions(offer)).collect();
+        let too_long = definitions
+            .iter()
+            .filter(|one| one.kind == Kind::Tool && one.name.len() > LONGEST_PORTABLE_NAME);
         let mut problems: HashSet<_> = too_long.map(too_long_name).collect();
 
         let mut registry = self.state.registry.write();
         registry.remove_forwarded();
         problems.extend(definitions.into_iter().filter_map(|one| registry.insert(one).err()));
-        Kind::ALL.into_iter().filter(|kind| offer.server.capabilities.contains_key(kind.plural())).for_each(|kind| registry.declare(kind));
-        let readable = offers().filter(|(_, offer)| offer.server.capabilities.contains_key("resources"));
-        registry.unlisted = unlisted(readable.map(|(mount, offer)| (schemes(offer), mount.unlisted("", offer))).collect());
+        Kind::ALL
+            .into_iter()
+            .filter(|kind| offer.server.capabilities.contains_key(kind.plural()))
+            .for_each(|kind| registry.declare(kind));
+        let readable =
+            offers().filter(|(_, offer)| offer.server.capabilities.contains_key("resources"));
+        registry.unlisted = unlisted(
+            readable.map(|(mount, offer)| (schemes(offer), mount.unlisted("", offer))).collect(),
+        );
         drop(registry);
 
         problems.difference(reported).for_each(|problem| tracing::warn!("{problem}"));
@@ -73,7 +84,9 @@ impl Mirror {
 fn too_long_name(tool: &Definition) -> String {
     format!(
         "the tool `{}` ({}) has a name of {} characters, and some hosts take only {LONGEST_PORTABLE_NAME}; mount it under a shorter prefix",
-        tool.name, tool.origin, tool.name.len()
+        tool.name,
+        tool.origin,
+        tool.name.len()
     )
 }
 
@@ -82,7 +95,8 @@ fn scheme_of(uri: &str) -> String {
 }
 
 fn schemes(offer: &Offer) -> HashSet<String> {
-    let uri = |item: &Object| Some(scheme_of(item.get("uri").or(item.get("uriTemplate"))?.as_str()?));
+    let uri =
+        |item: &Object| Some(scheme_of(item.get("uri").or(item.get("uriTemplate"))?.as_str()?));
     offer.lists.iter().flatten().filter_map(uri).collect()
 }
 

@@ -49,10 +49,20 @@ impl Server {
     pub fn mount(mut self, prefix: impl Into<String>, upstream: impl Into<Upstream>) -> Self {
         let prefix = prefix.into();
         if !prefix.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte)) {
-            self.problems.push(format!("the prefix {prefix:?} may have only ASCII letters, digits, `_`, `-` and `.`"));
+            self.problems.push(format!(
+                "the prefix {prefix:?} may have only ASCII letters, digits, `_`, `-` and `.`"
+            ));
         }
-        let prefix = self.prefixes.iter().chain([&prefix]).filter(|part| !part.is_empty()).cloned().collect::<Vec<_>>().join("_");
-        let source = self.state.source.lock().get_or_insert_with(|| Arc::new(Mounts::default())).clone();
+        let prefix = self
+            .prefixes
+            .iter()
+            .chain([&prefix])
+            .filter(|part| !part.is_empty())
+            .cloned()
+            .collect::<Vec<_>>()
+            .join("_");
+        let source =
+            self.state.source.lock().get_or_insert_with(|| Arc::new(Mounts::default())).clone();
         if let Some(mounts) = (&*source as &dyn Any).downcast_ref::<Mounts>() {
             mounts.all.lock().push((prefix, upstream.into()));
         }
@@ -72,19 +82,26 @@ struct Mounts {
 
 impl Source for Mounts {
     fn start(&self, state: &Arc<SharedState>) {
-        let (mirror, mut tasks) = (self.mirror.get_or_init(|| Arc::new(Mirror::new(state.clone()))), self.tasks.lock());
+        let (mirror, mut tasks) =
+            (self.mirror.get_or_init(|| Arc::new(Mirror::new(state.clone()))), self.tasks.lock());
         for (prefix, upstream) in self.all.lock().iter().skip(tasks.len()).cloned() {
-            let name = upstream.label.as_deref().or(Some(&*prefix).filter(|prefix| !prefix.is_empty()));
+            let name =
+                upstream.label.as_deref().or(Some(&*prefix).filter(|prefix| !prefix.is_empty()));
             let label = name.map_or("the upstream".into(), |name| format!("the upstream `{name}`"));
-            let patience = if upstream.is_in_development() { Duration::MAX } else { upstream.start_timeout };
+            let patience =
+                if upstream.is_in_development() { Duration::MAX } else { upstream.start_timeout };
             let link = Arc::new(Link::new(label, patience, upstream.is_in_development()));
             let subscriptions = Subscriptions::new(link.clone());
-            let mount = Arc::new(Mount { prefix, upstream, link, subscriptions, parking: Parking::new() });
+            let mount =
+                Arc::new(Mount { prefix, upstream, link, subscriptions, parking: Parking::new() });
             mirror.add(mount.clone());
             self.starting.enter();
-            let keeper = Arc::new(Keeper { mount, mirror: mirror.clone(), lists_changed: Notify::new() });
+            let keeper =
+                Arc::new(Keeper { mount, mirror: mirror.clone(), lists_changed: Notify::new() });
             let starting = self.starting.clone();
-            tasks.spawn(async move { drop(tokio::join!(keeper.run(), keeper.wait_for_start(&starting))) });
+            tasks.spawn(async move {
+                tokio::join!(keeper.run(), keeper.wait_for_start(&starting));
+            });
         }
     }
 
@@ -109,7 +126,11 @@ impl Keeper {
         let Mount { link, upstream, .. } = &*self.mount;
         let is_slow = timeout(upstream.start_timeout, link.settled()).await.is_err();
         if is_slow {
-            tracing::warn!("{} has not started within {:?}; it will be added when it has", link.label, upstream.start_timeout);
+            tracing::warn!(
+                "{} has not started within {:?}; it will be added when it has",
+                link.label,
+                upstream.start_timeout
+            );
         }
         if is_slow || upstream.is_in_development() || link.client().await.is_err() {
             self.mirror.expect_anything();
@@ -118,7 +139,8 @@ impl Keeper {
     }
 
     async fn run(self: &Arc<Self>) {
-        let (Mount { link, upstream, .. }, mut backoff, mut last_cause) = (&*self.mount, Backoff::new(), String::new());
+        let (Mount { link, upstream, .. }, mut backoff, mut last_cause) =
+            (&*self.mount, Backoff::new(), String::new());
         loop {
             let began = Instant::now();
             let mut client = None;
@@ -143,7 +165,9 @@ impl Keeper {
                 }
             };
             drop(client);
-            if std::mem::replace(&mut last_cause, error.to_string()) != last_cause && !upstream.is_in_development() {
+            if std::mem::replace(&mut last_cause, error.to_string()) != last_cause
+                && !upstream.is_in_development()
+            {
                 tracing::warn!("{} is down: {error}", link.label);
             }
             self.set(State::Down(error));
@@ -175,7 +199,10 @@ impl Keeper {
                     Ok(offer) => self.mirror.update(&self.mount, offer),
                     // Calls may still work, so the connection stays.
                     Err(error) => {
-                        tracing::debug!("the lists of {} cannot be read: {error}", self.mount.link.label);
+                        tracing::debug!(
+                            "the lists of {} cannot be read: {error}",
+                            self.mount.link.label
+                        );
                         backoff.wait(began).await;
                         self.lists_changed.notify_one();
                     }

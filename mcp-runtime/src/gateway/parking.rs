@@ -29,7 +29,9 @@ impl<T: Send + 'static> Parking<T> {
     pub fn park(self: &Arc<Self>, key: u128, call: &Slot<T>) -> Result<(), Error> {
         let mut parked = self.0.lock();
         if parked.len() >= MOST_PARKED && !parked.contains_key(&key) {
-            return Err(Error::internal(format!("{MOST_PARKED} calls are waiting for answers already")));
+            return Err(Error::internal(format!(
+                "{MOST_PARKED} calls are waiting for answers already"
+            )));
         }
         if parked.insert(key, (Instant::now() + LONGEST_STAY, call.clone())).is_none() {
             tokio::spawn(expire(Arc::downgrade(self), key));
@@ -38,7 +40,11 @@ impl<T: Send + 'static> Parking<T> {
     }
 
     pub fn find(&self, key: u128) -> Result<Slot<T>, Error> {
-        let lost = || Error::invalid_params("the call that asked has ended, or runs in another replica; start it again");
+        let lost = || {
+            Error::invalid_params(
+                "the call that asked has ended, or runs in another replica; start it again",
+            )
+        };
         self.0.lock().get(&key).map(|(_, call)| call.clone()).ok_or_else(lost)
     }
 

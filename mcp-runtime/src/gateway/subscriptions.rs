@@ -45,7 +45,10 @@ impl Subscriptions {
         let uris: Vec<_> = self.counts.lock().keys().cloned().collect();
         for uri in &uris {
             if let Err(error) = client.subscribe(uri).await {
-                tracing::warn!("{} no longer tells the changes of {uri:?}: {error}", self.link.label);
+                tracing::warn!(
+                    "{} no longer tells the changes of {uri:?}: {error}",
+                    self.link.label
+                );
             }
         }
         uris

@@ -59,7 +59,14 @@ impl Upstream {
     }
 
     fn of(source: Source) -> Self {
-        Self { source, has_jobs: false, start_timeout: Duration::from_secs(4), choices: Vec::new(), label: None, sources_changed: None }
+        Self {
+            source,
+            has_jobs: false,
+            start_timeout: Duration::from_secs(4),
+            choices: Vec::new(),
+            label: None,
+            sources_changed: None,
+        }
     }
 
     pub(super) fn is_in_development(&self) -> bool {
@@ -80,7 +87,10 @@ impl Upstream {
     }
 
     #[allow(dead_code, reason = "only the command line chooses")]
-    pub(crate) fn only_tools(mut self, choice: impl Fn(&ToolInfo) -> bool + Send + Sync + 'static) -> Self {
+    pub(crate) fn only_tools(
+        mut self,
+        choice: impl Fn(&ToolInfo) -> bool + Send + Sync + 'static,
+    ) -> Self {
         self.choices.push(Arc::new(choice));
         self
     }
@@ -89,11 +99,24 @@ impl Upstream {
 /// A legacy server learns only at its handshake what it may ask, so it is told of everything. These
 /// answerers get just the questions whose call is not certain.
 pub(super) fn builder() -> ClientBuilder {
-    let refuse = |_, _| async { Err(Error::coded(code::INVALID_REQUEST, "a gateway cannot tell whose call this question is about").into()) };
-    let kinds = [(ELICIT, ("elicitation", json!({ "form": {}, "url": {} }))), (SAMPLE, ("sampling", json!({}))), (LIST_ROOTS, ("roots", json!({})))];
-    let mut builder = Client::builder().extension(app::EXTENSION, json!({ "mimeTypes": [app::MIME_TYPE] }));
+    let refuse = |_, _| async {
+        Err(Error::coded(
+            code::INVALID_REQUEST,
+            "a gateway cannot tell whose call this question is about",
+        )
+        .into())
+    };
+    let kinds = [
+        (ELICIT, ("elicitation", json!({ "form": {}, "url": {} }))),
+        (SAMPLE, ("sampling", json!({}))),
+        (LIST_ROOTS, ("roots", json!({}))),
+    ];
+    let mut builder =
+        Client::builder().extension(app::EXTENSION, json!({ "mimeTypes": [app::MIME_TYPE] }));
     builder.config.tethers = true;
-    kinds.into_iter().fold(builder, |builder, (method, capability)| builder.answering(Answering::new(method, capability, refuse)))
+    kinds.into_iter().fold(builder, |builder, (method, capability)| {
+        builder.answering(Answering::new(method, capability, refuse))
+    })
 }
 
 impl From<Client> for Upstream {

@@ -138,7 +138,10 @@ impl Definition {
     #[track_caller]
     pub(super) fn made_by(constructor: &str, kind: Kind, name: &str, run: Run) -> Self {
         let caller = std::panic::Location::caller();
-        Self { run, ..Self::new(kind, name, format!("{constructor} ({}:{})", caller.file(), caller.line())) }
+        Self {
+            run,
+            ..Self::new(kind, name, format!("{constructor} ({}:{})", caller.file(), caller.line()))
+        }
     }
 
     /// What a request names it by: its name, or the URI or template of a resource.
@@ -271,7 +274,10 @@ impl Definition {
         if self.forwarding.is_some() {
             return Ok(json!({ "uri": uri }));
         }
-        self.template.as_ref().and_then(|template| template.read(uri)).unwrap_or_else(|| Ok(json!({})))
+        self.template
+            .as_ref()
+            .and_then(|template| template.read(uri))
+            .unwrap_or_else(|| Ok(json!({})))
     }
 
     /// A URI of this resource as its author spells it. Tools and prompts have none.
@@ -286,7 +292,9 @@ impl Definition {
     /// Whether any argument has suggestions. The protocol has none for tools.
     pub(crate) fn completes(&self) -> bool {
         self.kind != Kind::Tool
-            && (!self.completers.is_empty() || self.forwarding.as_ref().is_some_and(|own| own.complete.is_some()) || self.input.as_ref().is_some_and(has_choices))
+            && (!self.completers.is_empty()
+                || self.forwarding.as_ref().is_some_and(|own| own.complete.is_some())
+                || self.input.as_ref().is_some_and(has_choices))
     }
 
     pub(crate) fn complete(&self, argument: &str, completion: Completion) -> Work<Vec<String>> {
@@ -315,7 +323,8 @@ impl Definition {
     /// A challenge names them, so each must be able to stand in its header.
     pub(super) fn add_scopes(&mut self, scopes: Vec<String>) {
         let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"\"\\".contains(&byte);
-        let illegal = scopes.iter().filter(|scope| scope.is_empty() || !scope.bytes().all(is_plain));
+        let illegal =
+            scopes.iter().filter(|scope| scope.is_empty() || !scope.bytes().all(is_plain));
         self.problems.extend(illegal.map(|scope| format!("{scope:?} is not a legal scope")));
         self.scopes.extend(scopes);
     }

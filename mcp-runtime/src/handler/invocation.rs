@@ -95,17 +95,25 @@ impl Definition {
 
     /// Completes what [`Self::start`] gave. `uri` is the one that a resource was read by.
     pub(crate) fn finish(&self, outcome: Outcome, uri: &str) -> Outcome {
-        let is_complete = self.supplement.as_ref().is_some_and(|own| own.start.is_some()) || self.forwarding.is_some();
+        let is_complete = self.supplement.as_ref().is_some_and(|own| own.start.is_some())
+            || self.forwarding.is_some();
         if is_complete { outcome } else { self.finish_handler(outcome, uri) }
     }
 
     /// Keeps what a wrapper has answered within the protocol.
     pub(crate) fn vet(&self, outcome: Outcome, uri: &str) -> anyhow::Result<Outcome> {
-        let needs_structure = self.listing.members.contains_key("outputSchema") && self.forwarding.is_none();
+        let needs_structure =
+            self.listing.members.contains_key("outputSchema") && self.forwarding.is_none();
         Ok(Outcome(match (self.kind, outcome.0) {
-            (Kind::Tool, Reply::Tool(output)) if !needs_structure || output.is_error || output.meta.contains_key(META_KEY) => Reply::Tool(output),
+            (Kind::Tool, Reply::Tool(output))
+                if !needs_structure || output.is_error || output.meta.contains_key(META_KEY) =>
+            {
+                Reply::Tool(output)
+            }
             (Kind::Tool, Reply::Tool(output)) => Reply::Tool(match &self.output {
-                Some(schema) if schema.checker.is_some() || output.structured.is_none() => checked(output, schema),
+                Some(schema) if schema.checker.is_some() || output.structured.is_none() => {
+                    checked(output, schema)
+                }
                 _ => output,
             }),
             (Kind::Resource, Reply::Contents(mut contents, cache)) => {
@@ -115,8 +123,17 @@ impl Definition {
                 Reply::Contents(contents, cache)
             }
             (Kind::Prompt, reply @ Reply::Prompt { .. }) => reply,
-            (kind, reply @ (Reply::Other(..) | Reply::WithMeta(..))) if self.forwarding.is_some() && (kind != Kind::Tool || matches!(reply, Reply::Other(..))) => reply,
-            (kind, _) => anyhow::bail!("a wrapper has answered the {} `{}` with an outcome of another kind", kind.noun(), self.name),
+            (kind, reply @ (Reply::Other(..) | Reply::WithMeta(..)))
+                if self.forwarding.is_some()
+                    && (kind != Kind::Tool || matches!(reply, Reply::Other(..))) =>
+            {
+                reply
+            }
+            (kind, _) => anyhow::bail!(
+                "a wrapper has answered the {} `{}` with an outcome of another kind",
+                kind.noun(),
+                self.name
+            ),
         }))
     }
 

@@ -48,7 +48,8 @@ impl<'a> Item<'a> {
 
     /// Whether it may delete or overwrite. The protocol assumes that of a tool which does not say.
     pub fn is_destructive(self) -> bool {
-        !self.is_read_only() && self.get("annotations").is_none_or(|hints| hints["destructiveHint"] != false)
+        !self.is_read_only()
+            && self.get("annotations").is_none_or(|hints| hints["destructiveHint"] != false)
     }
 
     /// An entry of its `_meta`.

@@ -27,7 +27,11 @@ impl Outcome {
 
     /// The messages, if a prompt was got.
     pub fn messages(&self) -> Option<&[Message]> {
-        if let Reply::Prompt { messages, .. } = self.0.without_meta() { Some(messages) } else { None }
+        if let Reply::Prompt { messages, .. } = self.0.without_meta() {
+            Some(messages)
+        } else {
+            None
+        }
     }
 
     /// The contents, if a resource was read.

@@ -25,7 +25,12 @@ impl Prompt {
     /// let server = mcp::Server::new("tutor", "1.0.0").prompts([explain]);
     /// ```
     #[track_caller]
-    pub fn new<F, Fut, T>(name: impl Into<String>, description: impl Into<String>, schema: Value, handler: F) -> Self
+    pub fn new<F, Fut, T>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        schema: Value,
+        handler: F,
+    ) -> Self
     where
         F: Fn(Value, Context) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = anyhow::Result<T>> + Send + 'static,

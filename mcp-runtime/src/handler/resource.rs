@@ -32,7 +32,8 @@ impl Resource {
             let work = handler(arguments.take_all(), arguments.ctx.clone());
             Some(Box::pin(async move { Ok(Outcome::from(vec![work.await?.into()])) }))
         });
-        let (uri, mut definition) = (uri.into(), Definition::made_by("Resource::new", Kind::Resource, &name.into(), run));
+        let (uri, mut definition) =
+            (uri.into(), Definition::made_by("Resource::new", Kind::Resource, &name.into(), run));
         let is_template = uri.contains(['{', '}']);
         if !uri.split('{').next().is_some_and(|start| start.contains(':')) {
             definition.problems.push(format!("`{uri}` has no scheme, as `notes://` is one"));

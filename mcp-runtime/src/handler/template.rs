@@ -55,7 +55,8 @@ impl Template {
                 "the template `{template}` may have only `{{name}}`, `{{+name}}`, and `{{?a,b}}` at its end"
             ));
         }
-        let names: Vec<_> = template.split(['{', '}', '+', '?', '&', ',']).filter(|_| is_raw).collect();
+        let names: Vec<_> =
+            template.split(['{', '}', '+', '?', '&', ',']).filter(|_| is_raw).collect();
         Self::new(template, &names)
     }
 

@@ -65,7 +65,12 @@ impl Tool {
 
     /// The JSON Schema of its arguments.
     pub fn input_schema(&self) -> Value {
-        self.0.listing.input_schema.as_deref().and_then(|text| crate::json::parse(text).ok()).unwrap_or_default()
+        self.0
+            .listing
+            .input_schema
+            .as_deref()
+            .and_then(|text| crate::json::parse(text).ok())
+            .unwrap_or_default()
     }
 
     /// Says whether it leaves everything as it was.

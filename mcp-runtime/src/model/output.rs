@@ -108,8 +108,11 @@ impl ToolOutput {
 
     /// The bytes that a model may be shown. Text that repeats the structured content counts once.
     pub(crate) fn size(&self) -> usize {
-        let size = |block: &Content| block.as_text().map_or_else(|| serde_json::json!(block).to_string().len(), str::len);
-        let is_repeated = |json: &&str| self.content.iter().any(|block| block.as_text() == Some(json));
+        let size = |block: &Content| {
+            block.as_text().map_or_else(|| serde_json::json!(block).to_string().len(), str::len)
+        };
+        let is_repeated =
+            |json: &&str| self.content.iter().any(|block| block.as_text() == Some(json));
         let structured = self.structured.as_deref().filter(|json| !is_repeated(json));
         self.content.iter().map(size).sum::<usize>() + structured.map_or(0, str::len)
     }

@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::ServerHandle;
 use super::around::Wrapper;
 use super::config::Config;
-use super::state::{Owner, SharedState};
 use super::report::Report;
+use super::state::{Owner, SharedState};
 use crate::call::Context;
 use crate::handler::{Definition, Item, Outcome, Prompt, Resource, Service, Tool};
 use crate::model::{Kind, Notification};
@@ -196,8 +196,12 @@ impl Server {
     /// # let read_only = true;
     /// let server = mcp::Server::new("files", "1.0.0").filter(move |item, _ctx| item.is_read_only() || !read_only);
     /// ```
-    pub fn filter(mut self, filter: impl Fn(Item<'_>, &Context) -> bool + Send + Sync + 'static) -> Self {
-        self.config.filters = self.config.filters.iter().cloned().chain([Arc::new(filter) as _]).collect();
+    pub fn filter(
+        mut self,
+        filter: impl Fn(Item<'_>, &Context) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.config.filters =
+            self.config.filters.iter().cloned().chain([Arc::new(filter) as _]).collect();
         self
     }
 
@@ -209,7 +213,8 @@ impl Server {
     /// });
     /// ```
     pub fn on_finish(mut self, callback: impl Fn(&Report) + Send + Sync + 'static) -> Self {
-        self.config.on_finish = self.config.on_finish.iter().cloned().chain([Arc::new(callback) as _]).collect();
+        self.config.on_finish =
+            self.config.on_finish.iter().cloned().chain([Arc::new(callback) as _]).collect();
         self
     }
 

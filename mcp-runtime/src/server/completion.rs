@@ -1,7 +1,7 @@
 //! `completion/complete`.
 
-use super::plan::Plan;
 use super::filter::View;
+use super::plan::Plan;
 use crate::error::Error;
 use crate::handler::Completion;
 use crate::json;
@@ -14,9 +14,9 @@ pub(super) fn plan(view: &View<'_>, params: &mut Params<'_>) -> Result<Plan, Err
     let definition =
         match (target["type"].as_str(), target["name"].as_str(), target["uri"].as_str()) {
             (Some("ref/prompt"), Some(name), _) => view.named(List::Prompts, name)?,
-            (Some("ref/resource"), _, Some(uri)) => view
-                .named(List::Templates, uri)
-                .or_else(|_| view.named(List::Resources, uri))?,
+            (Some("ref/resource"), _, Some(uri)) => {
+                view.named(List::Templates, uri).or_else(|_| view.named(List::Resources, uri))?
+            }
             _ => {
                 return Err(Error::invalid_params(
                     "`ref` must name a prompt or a resource template",

@@ -7,8 +7,8 @@ use tracing_subscriber::filter::Targets;
 
 use super::around::Wrapper;
 use super::filter::Filter;
-use super::report::OnFinish;
 use super::modules::ModuleSettings;
+use super::report::OnFinish;
 use crate::call::{BlockingCalls, Limits, Receivers};
 use crate::json::Object;
 use crate::model::{CacheHint, Implementation, Kind};

@@ -97,7 +97,8 @@ impl Dispatcher<'_> {
             state.subscriptions.saw_modern_request(self.listener.map(Arc::as_ref), &state.drops);
         }
         let registry = state.registry.read();
-        let view = View::new(&registry, &self.running.config.filters, (id, meta, self.session, origin));
+        let view =
+            View::new(&registry, &self.running.config.filters, (id, meta, self.session, origin));
         let unserved = || Method::unserved(method.name());
         let needs = |kind| if registry.serves(kind) { Ok(()) } else { Err(unserved()) };
         match method {
@@ -105,7 +106,9 @@ impl Dispatcher<'_> {
                 needs(kind)?;
                 let call = Invocation::find(&view, kind, params)?;
                 origin.require(&call.definition.scopes)?;
-                if let Some(credentials) = origin.0.as_ref().filter(|_| !meta.revision.has_sessions()) {
+                if let Some(credentials) =
+                    origin.0.as_ref().filter(|_| !meta.revision.has_sessions())
+                {
                     credentials.check_params(call.definition.header_params(), &call.arguments)?;
                 }
                 Ok(Plan::Invoke(call))

@@ -23,9 +23,19 @@ pub(super) struct View<'a> {
 }
 
 impl<'a> View<'a> {
-    pub fn new(registry: &'a Registry, filters: &'a [Filter], (id, meta, session, origin): (&RequestId, &RequestMeta, &Arc<Session>, &'a Origin)) -> Self {
-        let inspected = || Exchange::inspected(id.clone(), meta.clone(), session.clone(), origin.clone());
-        Self { registry, origin, filters, ctx: (!filters.is_empty()).then(|| Context::new(inspected())) }
+    pub fn new(
+        registry: &'a Registry,
+        filters: &'a [Filter],
+        (id, meta, session, origin): (&RequestId, &RequestMeta, &Arc<Session>, &'a Origin),
+    ) -> Self {
+        let inspected =
+            || Exchange::inspected(id.clone(), meta.clone(), session.clone(), origin.clone());
+        Self {
+            registry,
+            origin,
+            filters,
+            ctx: (!filters.is_empty()).then(|| Context::new(inspected())),
+        }
     }
 
     pub fn is_filtered(&self) -> bool {
@@ -36,7 +46,9 @@ impl<'a> View<'a> {
     pub fn shows(&self, definition: &Definition) -> bool {
         let Some(ctx) = &self.ctx else { return true };
         if definition.is_helper {
-            let needs = |tool: &&Arc<Definition>| tool.helpers.iter().any(|helper| std::ptr::eq(&**helper, definition));
+            let needs = |tool: &&Arc<Definition>| {
+                tool.helpers.iter().any(|helper| std::ptr::eq(&**helper, definition))
+            };
             let mut tools = self.registry.all().filter(needs).peekable();
             return tools.peek().is_none() || tools.any(|tool| self.shows(tool));
         }
@@ -76,8 +88,13 @@ pub(super) struct Filters {
 /// Whether a tool that exists is hidden from the client of a request.
 #[allow(dead_code, reason = "only tasks ask")]
 pub(super) fn is_hidden(tool: &str, request: &Exchange) -> bool {
-    let Some(Filters { registry, all }) = request.host().filters().and_then(|any| any.downcast_ref()) else { return false };
+    let Some(Filters { registry, all }) =
+        request.host().filters().and_then(|any| any.downcast_ref())
+    else {
+        return false;
+    };
     let registry = registry.read();
-    let view = View::new(&registry, all, (&request.id, &request.meta, &request.session, &request.origin));
+    let view =
+        View::new(&registry, all, (&request.id, &request.meta, &request.session, &request.origin));
     registry.get(List::Tools, tool).is_some_and(|tool| !view.shows(tool))
 }

@@ -29,7 +29,8 @@ impl Extension for InputRequests {
     ) -> Result<(), Error> {
         let subject = (call.definition.kind, call.uri.as_str(), &call.arguments);
         let mut retry = Retry::take(params);
-        let passes_rounds = call.definition.forwarding.as_ref().is_some_and(|own| own.passes_rounds);
+        let passes_rounds =
+            call.definition.forwarding.as_ref().is_some_and(|own| own.passes_rounds);
         if passes_rounds && asks_in_rounds(ctx.revision()) {
             ctx.attach(Arc::new(std::mem::take(&mut retry)));
         }

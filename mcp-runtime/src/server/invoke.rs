@@ -43,7 +43,11 @@ pub(super) fn call(
             match refusal.err() {
                 refusal if !config.wrappers.is_empty() => {
                     let call = Call::new(definition.clone(), arguments, uri, refusal, ctx);
-                    let (wrapped, definition, uri) = (Next::new(config.wrappers.clone()).run(call), definition.clone(), uri.to_owned());
+                    let (wrapped, definition, uri) = (
+                        Next::new(config.wrappers.clone()).run(call),
+                        definition.clone(),
+                        uri.to_owned(),
+                    );
                     Box::pin(async move { definition.vet(wrapped.await?, &uri) })
                 }
                 Some(text) => Box::pin(ready(definition.refusal(text))),
@@ -53,7 +57,8 @@ pub(super) fn call(
         let ending = drive(exchange, start).await;
         // Wrappers see the outcome finished, so the innermost of them has done that.
         let finish = |outcome| {
-            let outcome = if config.wrappers.is_empty() { definition.finish(outcome, uri) } else { outcome };
+            let outcome =
+                if config.wrappers.is_empty() { definition.finish(outcome, uri) } else { outcome };
             restrict(outcome.0, definition, config)
         };
         respond(exchange, definition.kind == Kind::Tool, uri, ending, finish).await;
@@ -64,7 +69,9 @@ pub(super) fn call(
 /// Applies the server's rules for every result.
 fn restrict(mut reply: Reply, definition: &Definition, config: &Config) -> Reply {
     match (&mut reply, config.max_result_size) {
-        (Reply::WithMeta(inner, _), _) => **inner = restrict(std::mem::replace(inner, Reply::Empty), definition, config),
+        (Reply::WithMeta(inner, _), _) => {
+            **inner = restrict(std::mem::replace(inner, Reply::Empty), definition, config)
+        }
         // A shared cache would hand it to clients from whom it is hidden.
         (Reply::Contents(_, cache), _) => cache.public &= config.filters.is_empty(),
         // A wait only hands on a result that has passed.

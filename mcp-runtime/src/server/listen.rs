@@ -4,8 +4,8 @@ use std::future::{pending, poll_fn};
 use std::sync::Arc;
 use std::task::Poll;
 
-use super::plan::Plan;
 use super::filter::View;
+use super::plan::Plan;
 use super::running::RunningServer;
 use super::subscriptions::{Listener, SubscriptionGuard};
 use crate::call::{BoxFuture, Exchange, Urgency};
@@ -27,7 +27,12 @@ pub(super) fn plan(
         Change::List(kind) => view.registry.serves(*kind),
         Change::Resource(uri) => {
             let heard = view.may_hear(uri).ok().filter(|_| view.registry.serves(Kind::Resource));
-            forwarded.extend(heard.iter().flatten().filter_map(|found| Some((uri.clone(), found.subscribe(uri)?))));
+            forwarded.extend(
+                heard
+                    .iter()
+                    .flatten()
+                    .filter_map(|found| Some((uri.clone(), found.subscribe(uri)?))),
+            );
             heard.is_some()
         }
     });
@@ -44,7 +49,9 @@ pub(super) fn plan(
         for (uri, subscribing) in forwarded {
             match subscribing.await {
                 Ok(hold) => subscription.listener.hold(uri, hold),
-                Err(_) => changes.retain(|change| !matches!(change, Change::Resource(own) if *own == uri)),
+                Err(_) => {
+                    changes.retain(|change| !matches!(change, Change::Resource(own) if *own == uri))
+                }
             }
         }
         let (mut sending, mut acknowledged) = (Vec::new(), notifications::filter(&changes));

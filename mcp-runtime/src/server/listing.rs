@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine as _};
 
 use super::config::Config;
-use super::plan::Plan;
 use super::filter::View;
+use super::plan::Plan;
 use crate::call::{Context, Work};
 use crate::error::Error;
 use crate::handler::{Definition, TaskMode};

@@ -54,7 +54,9 @@ fn clash(first: &Definition, second: &Definition) -> String {
         _ if first.app.is_app && first.origin == second.origin => {
             "two services can share an app only if its method takes no `self`"
         }
-        _ if second.forwarding.is_some() && second.kind != Kind::Resource => "the second is left out; mount it under another prefix",
+        _ if second.forwarding.is_some() && second.kind != Kind::Resource => {
+            "the second is left out; mount it under another prefix"
+        }
         _ if second.forwarding.is_some() => "the second is left out",
         Kind::Resource => "give one another URI",
         _ if first.is_helper || second.is_helper => "rename yours",
@@ -154,7 +156,9 @@ impl Registry {
 
     pub fn named(&self, list: List, name: &str) -> Result<Arc<Definition>, Error> {
         let by_alias = || {
-            let has_alias = |one: &&Arc<Definition>| one.forwarding.as_ref().is_some_and(|own| own.alias.as_deref() == Some(name));
+            let has_alias = |one: &&Arc<Definition>| {
+                one.forwarding.as_ref().is_some_and(|own| own.alias.as_deref() == Some(name))
+            };
             let mut all = self.listed(list, 0).map(|(_, definition)| definition).filter(has_alias);
             all.next().filter(|_| all.next().is_none())
         };
@@ -167,7 +171,8 @@ impl Registry {
     }
 
     pub fn no_resource(uri: &str) -> Error {
-        Error::not_found(format!("no resource at {}", json::excerpt(uri))).with_data(json!({ "uri": uri }))
+        Error::not_found(format!("no resource at {}", json::excerpt(uri)))
+            .with_data(json!({ "uri": uri }))
     }
 
     /// The resource at a URI, and the values of its template's variables.

@@ -69,20 +69,29 @@ impl Report {
     }
 }
 
-pub(super) fn watch(callbacks: &Arc<[OnFinish]>, request: &Request<'_>, responder: Responder) -> Responder {
+pub(super) fn watch(
+    callbacks: &Arc<[OnFinish]>,
+    request: &Request<'_>,
+    responder: Responder,
+) -> Responder {
     if callbacks.is_empty() {
         return responder;
     }
-    let invoked = Method::named(&request.method).filter(|method| matches!(method, Method::Invoke(_)));
+    let invoked =
+        Method::named(&request.method).filter(|method| matches!(method, Method::Invoke(_)));
     let name = invoked.and_then(|method| request.params.text(method.subject()?).ok());
-    let (method, name) = (json::excerpt(&request.method).into(), name.map(|name| json::excerpt(name).into()));
-    let (callbacks, origin, started) = (callbacks.clone(), responder.origin.clone(), Instant::now());
+    let (method, name) =
+        (json::excerpt(&request.method).into(), name.map(|name| json::excerpt(name).into()));
+    let (callbacks, origin, started) =
+        (callbacks.clone(), responder.origin.clone(), Instant::now());
     responder.reporting(move |head| {
         let (ending, error) = match head {
             Some(Head::Result(ResultKind::Complete)) => (Ending::Completed, None),
             Some(Head::Result(ResultKind::ToolError)) => (Ending::ToolError, None),
             Some(Head::Result(ResultKind::Continued)) => (Ending::Continued, None),
-            Some(Head::Error(error) | Head::Rejected(error)) => (Ending::Error, Some(error.clone())),
+            Some(Head::Error(error) | Head::Rejected(error)) => {
+                (Ending::Error, Some(error.clone()))
+            }
             None => (Ending::Cancelled, None),
         };
         let report = Report { method, name, origin, ending, error, elapsed: started.elapsed() };
@@ -96,7 +105,10 @@ pub(super) fn watch(callbacks: &Arc<[OnFinish]>, request: &Request<'_>, responde
 impl fmt::Debug for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Report");
-        fields.field("method", &self.method).field("name", &self.name).field("ending", &self.ending);
+        fields
+            .field("method", &self.method)
+            .field("name", &self.name)
+            .field("ending", &self.ending);
         fields.field("elapsed", &self.elapsed).finish_non_exhaustive()
     }
 }

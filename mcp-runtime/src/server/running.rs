@@ -66,7 +66,8 @@ impl RunningServer {
             return Err(Error::setup(format!("the server cannot start:\n- {problems}")));
         }
         let runtime = Handle::try_current().map_err(Error::setup)?;
-        let extensions = EXTENSIONS.iter().map(|start| start(&config, &state)).collect::<Result<_, _>>()?;
+        let extensions =
+            EXTENSIONS.iter().map(|start| start(&config, &state)).collect::<Result<_, _>>()?;
         let source = state.source.lock().clone();
         source.iter().for_each(|source| source.start(&state));
         Ok(Arc::new(Self {

@@ -53,7 +53,12 @@ impl SharedState {
         let mut registry = self.registry.read().clone();
         registry.remove_forwarded();
         let source = Mutex::new(self.source.lock().as_ref().map(|source| source.fork()));
-        Self { states: self.states.copy(), secrets: self.secrets.copy(), source, ..Self::new(registry) }
+        Self {
+            states: self.states.copy(),
+            secrets: self.secrets.copy(),
+            source,
+            ..Self::new(registry)
+        }
     }
 
     pub fn announce(&self, change: Change) {

@@ -44,17 +44,16 @@ async fn open(
     let (pipe, options) = (process.pipe.clone(), ChildOptions::of(&config));
     let restarting = config.restarts.then(|| Restarting::new(pipe.clone(), command.clone()));
     let transport = restarting.clone().map_or(pipe as Arc<dyn Transport>, |restarting| restarting);
-    let outcome =
-        Client::open(config, transport.clone(), |events| match restarting.clone() {
-            Some(restarting) => drop(tokio::spawn(restarting.keep_running(process, options, events))),
-            None => {
-                let sink = events.clone();
-                tokio::spawn(process.supervise(events, move |error| {
-                    sink.emit(TransportEvent::Closed(error))
-                }));
-            }
-        })
-        .await;
+    let outcome = Client::open(config, transport.clone(), |events| match restarting.clone() {
+        Some(restarting) => drop(tokio::spawn(restarting.keep_running(process, options, events))),
+        None => {
+            let sink = events.clone();
+            tokio::spawn(
+                process.supervise(events, move |error| sink.emit(TransportEvent::Closed(error))),
+            );
+        }
+    })
+    .await;
     match (&outcome, restarting) {
         (Err(_), _) => transport.close().await,
         (Ok(_), Some(restarting)) => restarting.has_worked.raise(),

@@ -43,7 +43,11 @@ pub(super) struct ChildOptions {
 
 impl ChildOptions {
     pub fn of(config: &ClientConfig) -> Self {
-        Self { max_message_size: config.max_message_size, last_lines: config.last_lines, tethers: config.tethers }
+        Self {
+            max_message_size: config.max_message_size,
+            last_lines: config.last_lines,
+            tethers: config.tethers,
+        }
     }
 }
 
@@ -76,11 +80,7 @@ impl ChildProcess {
 
     /// Reads the outputs until either side ends the connection, then makes sure that the child is
     /// gone. `on_loss` is told why, unless the client has ended it.
-    pub async fn supervise(
-        self,
-        events: Arc<dyn EventSink>,
-        on_loss: impl FnOnce(Error),
-    ) {
+    pub async fn supervise(self, events: Arc<dyn EventSink>, on_loss: impl FnOnce(Error)) {
         let Self { pipe, mut child, group, stdout, stderr, options } = self;
         let limit = options.max_message_size;
         let last_lines = Arc::new(Mutex::new(VecDeque::new()));

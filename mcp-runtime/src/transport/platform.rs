@@ -148,7 +148,10 @@ mod system {
 /// A child and all that it starts, such as the server behind a shell. Dropping it kills them.
 /// Windows has no such groups, so there only the child itself is ended.
 #[cfg(feature = "client")]
-pub(super) struct ProcessGroup(#[cfg(unix)] Option<rustix::process::Pid>, #[cfg(unix)] Option<tokio::process::Child>);
+pub(super) struct ProcessGroup(
+    #[cfg(unix)] Option<rustix::process::Pid>,
+    #[cfg(unix)] Option<tokio::process::Child>,
+);
 
 #[cfg(all(feature = "client", unix))]
 mod process_group {
@@ -171,9 +174,18 @@ mod process_group {
         pub fn tether(&mut self) {
             let Some(leader) = self.0 else { return };
             let mut watcher = Command::new("/bin/sh");
-            watcher.args(["-c", r#"read -r line; sleep 2; kill -s KILL -- "-$0""#, &leader.as_raw_nonzero().to_string()]);
+            watcher.args([
+                "-c",
+                r#"read -r line; sleep 2; kill -s KILL -- "-$0""#,
+                &leader.as_raw_nonzero().to_string(),
+            ]);
             watcher.current_dir("/").process_group(0).kill_on_drop(true);
-            self.1 = watcher.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok();
+            self.1 = watcher
+                .stdin(Stdio::piped())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .ok();
         }
 
         pub fn terminate(&self) {

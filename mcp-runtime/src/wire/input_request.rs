@@ -100,9 +100,16 @@ impl InputRequest {
 
     /// Another server's question, in this client's revision.
     #[allow(dead_code, reason = "only a gateway has those")]
-    pub fn relayed(meta: &RequestMeta, method: &str, mut params: Value, key: &str) -> Result<Self, Error> {
+    pub fn relayed(
+        meta: &RequestMeta,
+        method: &str,
+        mut params: Value,
+        key: &str,
+    ) -> Result<Self, Error> {
         let mut own = match method {
-            ELICIT if params["mode"] == "url" => Self::url(meta, String::new(), String::new(), || Ok(key.into()))?,
+            ELICIT if params["mode"] == "url" => {
+                Self::url(meta, String::new(), String::new(), || Ok(key.into()))?
+            }
             ELICIT => {
                 check_forms(meta)?;
                 Self::new(ELICIT, json!({}))

@@ -26,7 +26,10 @@ pub(crate) mod task;
 pub(crate) use {
     downgrade::{Listing, render_resource},
     method::{Change, List, Method, TaskAction, is_standard_notification},
-    reply::{ResultKind, Identity, Page, Reply, ServerCapabilities, error_body, write_error, write_response},
+    reply::{
+        Identity, Page, Reply, ResultKind, ServerCapabilities, error_body, write_error,
+        write_response,
+    },
     request_meta::{Handshake, LogFilter, RequestMeta},
 };
 

@@ -50,7 +50,9 @@ impl Reply {
     pub fn kind(&self) -> ResultKind {
         match self {
             Self::Tool(output) if output.is_error => ResultKind::ToolError,
-            Self::Tool(output) if output.meta.contains_key(super::job::META_KEY) => ResultKind::Continued,
+            Self::Tool(output) if output.meta.contains_key(super::job::META_KEY) => {
+                ResultKind::Continued
+            }
             Self::Other(kind, _) if *kind != "complete" => ResultKind::Continued,
             _ => ResultKind::Complete,
         }

@@ -60,7 +60,15 @@ impl Record {
             error: None,
         };
         let format = if job.is_some() { FORMAT } else { FORMAT_WITHOUT_JOB };
-        Self { format, principal: principal.into(), scopes, tool: None, task, answers: BTreeMap::new(), job }
+        Self {
+            format,
+            principal: principal.into(),
+            scopes,
+            tool: None,
+            task,
+            answers: BTreeMap::new(),
+            job,
+        }
     }
 
     pub fn decode(text: &str) -> Result<Self, Error> {

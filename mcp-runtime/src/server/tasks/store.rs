@@ -8,11 +8,11 @@ use super::settings::TaskSettings;
 use super::watch::Watchers;
 use crate::call::input_requests::seal::random;
 use crate::call::task::job::JobState;
-use crate::call::{Flag, Gauge, Exchange};
+use crate::call::{Exchange, Flag, Gauge};
 use crate::error::Error;
-use crate::server::filter::is_hidden;
 use crate::json;
 use crate::server::backend::{Admission, Backend, Event, Keeping, Unavailable};
+use crate::server::filter::is_hidden;
 use crate::wire::task::{Status, timestamp};
 
 /// 128 random bits, in hexadecimal digits so that no id looks like an option on a command line.
@@ -119,12 +119,16 @@ impl TaskStore {
             let Some(stored) = self.backend.read(id).await? else { return Ok(None) };
             let mut record = Record::decode(&stored.text)?;
             let owns = |request: &Exchange| {
-                record.principal == request.origin.principal() && record.tool.as_ref().is_none_or(|tool| !is_hidden(tool, request))
+                record.principal == request.origin.principal()
+                    && record.tool.as_ref().is_none_or(|tool| !is_hidden(tool, request))
             };
             match reader {
                 Reader::Driver => {}
-                Reader::Client(request) if owns(request) => request.origin.require(&record.scopes)?,
-                Reader::Listener(request) if owns(request) && request.origin.allows(&record.scopes) => {}
+                Reader::Client(request) if owns(request) => {
+                    request.origin.require(&record.scopes)?
+                }
+                Reader::Listener(request)
+                    if owns(request) && request.origin.allows(&record.scopes) => {}
                 _ => return Ok(None),
             }
             if record.task.status.is_final() {

@@ -124,7 +124,12 @@ impl Replica {
     }
 
     async fn get(&self, id: &str) -> Result<Task, Error> {
-        Ok(self.tasks.revise(id, Reader::Client(&Context::detached().exchange), |_| false).await?.unwrap().task)
+        Ok(self
+            .tasks
+            .revise(id, Reader::Client(&Context::detached().exchange), |_| false)
+            .await?
+            .unwrap()
+            .task)
     }
 
     async fn status(&self, id: &str) -> Status {

@@ -6,7 +6,7 @@ use http::{Extensions, HeaderMap};
 use serde_json::Value;
 
 use super::bearer::bearer_token;
-use crate::call::{Origin, Context, Credentials};
+use crate::call::{Context, Credentials, Origin};
 use crate::error::Error;
 use crate::schema::HeaderParam;
 use crate::wire::headers;

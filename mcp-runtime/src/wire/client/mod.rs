@@ -19,7 +19,7 @@ pub(crate) use requests::{
     level_params, remove_tasks, response, set_input, uri_params,
 };
 #[allow(unused_imports, reason = "only a gateway uses them all")]
-pub(crate) use results::{read_whole_tool_output, 
+pub(crate) use results::{
     InputRequest, InputRequests, ListPage, ServerResult, cache_hint, read_completion,
-    read_contents, read_other, read_prompt, read_tool_output,
+    read_contents, read_other, read_prompt, read_tool_output, read_whole_tool_output,
 };

@@ -65,8 +65,7 @@ fn make_job(tool: &mut Definition, joins: bool) {
 
 fn list(members: &mut Object) {
     if let Some(Value::String(description)) = members.get_mut("description") {
-        *description =
-            format!("{description}\n\n{HOW_TO_GO_ON}");
+        *description = format!("{description}\n\n{HOW_TO_GO_ON}");
     }
     if let Some(schema) = members.get_mut("outputSchema") {
         *schema = widen::either(schema.take(), status::schema());
