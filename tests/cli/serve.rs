@@ -65,7 +65,7 @@ async fn an_upstream_that_is_killed_hangs_or_prints_garbage_costs_only_itself_an
     let waiting = |prefix: &str| {
         let (begun, mut has_begun) = tokio::sync::mpsc::unbounded_channel();
         let call = client.call(format!("{prefix}_await_file"), json!({"path": folder.join("go")}));
-        let call = tokio::spawn(call.on_progress(move |_| _ = begun.send(())).into_future());
+        let call = tokio::spawn(call.on_log(move |_| _ = begun.send(())).into_future());
         async move { (has_begun.recv().await, call).1 }
     };
     let (doomed, spared) = tokio::join!(waiting("killed"), waiting("steady_one"));

@@ -7,11 +7,12 @@ use crate::process::{line_with, program, tool_names, url_of};
 #[tokio::test]
 async fn each_tenant_has_its_own_tools_and_rate_and_all_is_audited() {
     let mut command = program("tenants", &["--http", "127.0.0.1:0"]);
-    let mut server = command.env("NORTH_TOKEN", "n").env("SOUTH_TOKEN", "s").spawn().unwrap();
+    let mut server =
+        command.env("NORTH_TOKEN", "token-1").env("SOUTH_TOKEN", "token-2").spawn().unwrap();
     let url = url_of(&mut server).await;
     let connect =
         async |token| Client::builder().bearer_token(token).connect_http(&url).await.unwrap();
-    let (north, south) = (connect("n").await, connect("s").await);
+    let (north, south) = (connect("token-1").await, connect("token-2").await);
     assert_eq!(
         (tool_names(&north).await, tool_names(&south).await),
         (vec!["depth".into(), "break_ice".into()], vec!["depth".into(), "dredge".into()])

@@ -145,6 +145,6 @@ async fn a_caller_who_reads_nothing_holds_up_no_other_and_loses_logs() {
         .connect_server(hub.clone())
         .await
         .unwrap();
-    assert_eq!(other.call("more", ()).await.unwrap().text(), "more");
+    assert!(!other.call("token", ()).await.unwrap().is_error());
     eventually(async || hub.handle().drops().count("notifications/message") > 1800).await;
 }

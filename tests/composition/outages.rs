@@ -54,7 +54,7 @@ async fn an_upstream_that_is_slow_or_lost_costs_only_its_own_tools_and_comes_bac
             refused.is_error() && refused.text().starts_with("the upstream `a` is "),
             "{refused:?}"
         );
-        assert_eq!(client.call("b_more", ()).await.unwrap().text(), "more");
+        assert!(!client.call("b_token", ()).await.unwrap().is_error());
 
         eventually(has_a).await;
         sleep(Duration::from_secs(1)).await;

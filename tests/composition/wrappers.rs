@@ -24,6 +24,11 @@ async fn a_wrapper_answers_in_the_handlers_place_but_not_against_the_protocol() 
     assert!(unfit.is_error() && unfit.text().contains("output schema"), "{unfit:?}");
     assert_eq!(client.read("notes://a").await.unwrap_err().kind(), ErrorKind::Internal);
 
+    let client =
+        answering(|| ToolOutput::default().with_structured(&json!({"other": 1})).into()).await;
+    let unfit = client.call("encode", json!({"seconds": 1})).await.unwrap();
+    assert!(unfit.is_error() && unfit.text().contains("does not fit"), "{unfit:?}");
+
     let client = answering(|| vec![ResourceContents::from("cached")].into()).await;
     assert_eq!(
         client.read("notes://a").await.unwrap(),

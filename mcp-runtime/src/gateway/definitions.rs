@@ -193,7 +193,7 @@ fn run(target: Arc<Target>) -> Run {
             (target.clone(), arguments.ctx.clone(), arguments.take_all());
         Some(Box::pin(async move {
             let result = target.call(arguments, &ctx).await?;
-            Ok(Outcome(reply(&target, result).map_err(|error| target.link.failure(error))?))
+            Ok(Outcome::of(reply(&target, result).map_err(|error| target.link.failure(error))?))
         }))
     })
 }

@@ -88,7 +88,7 @@ impl Definition {
     /// The answer to bad arguments. A model reads a tool's result, but never a protocol error.
     pub(crate) fn refusal(&self, text: String) -> anyhow::Result<Outcome> {
         match self.kind {
-            Kind::Tool => Ok(Outcome(Reply::Tool(ToolOutput::error(text)))),
+            Kind::Tool => Ok(Outcome::of(Reply::Tool(ToolOutput::error(text)))),
             Kind::Prompt | Kind::Resource => Err(Error::invalid_params(text).into()),
         }
     }
@@ -102,17 +102,11 @@ impl Definition {
 
     /// Keeps what a wrapper has answered within the protocol.
     pub(crate) fn vet(&self, outcome: Outcome, uri: &str) -> anyhow::Result<Outcome> {
-        let needs_structure =
-            self.listing.members.contains_key("outputSchema") && self.forwarding.is_none();
-        Ok(Outcome(match (self.kind, outcome.0) {
-            (Kind::Tool, Reply::Tool(output))
-                if !needs_structure || output.is_error || output.meta.contains_key(META_KEY) =>
-            {
-                Reply::Tool(output)
-            }
-            (Kind::Tool, Reply::Tool(output)) => Reply::Tool(match &self.output {
-                Some(schema) if schema.checker.is_some() || output.structured.is_none() => {
-                    checked(output, schema)
+        let schema = self.output.as_ref().filter(|_| outcome.is_hand_made);
+        Ok(Outcome::of(match (self.kind, outcome.reply) {
+            (Kind::Tool, Reply::Tool(output)) => Reply::Tool(match schema {
+                Some(schema) if !output.is_error && !output.meta.contains_key(META_KEY) => {
+                    checked(output, &schema.with_checker())
                 }
                 _ => output,
             }),
@@ -138,7 +132,7 @@ impl Definition {
     }
 
     pub(crate) fn finish_handler(&self, mut outcome: Outcome, uri: &str) -> Outcome {
-        match &mut outcome.0 {
+        match &mut outcome.reply {
             Reply::Tool(result) => {
                 if let Some(output) = self.output.as_ref().filter(|_| !result.is_error) {
                     *result = fit(std::mem::take(result), output);

@@ -9,9 +9,17 @@ use crate::wire::Reply;
 ///
 /// A wrapper makes one of its own from a [`ToolOutput`], from a prompt's `Vec<Message>`, or from a
 /// `Vec<ResourceContents>`.
-pub struct Outcome(pub(crate) Reply);
+pub struct Outcome {
+    pub(crate) reply: Reply,
+    /// No Rust type guarantees that it fits the tool's output schema.
+    pub(crate) is_hand_made: bool,
+}
 
 impl Outcome {
+    pub(crate) fn of(reply: Reply) -> Self {
+        Self { reply, is_hand_made: false }
+    }
+
     /// Whether it is a tool's result with `isError` set.
     pub fn is_error(&self) -> bool {
         self.tool_output().is_some_and(ToolOutput::is_error)
@@ -19,7 +27,7 @@ impl Outcome {
 
     /// The result, if a tool was called.
     pub fn tool_output(&self) -> Option<&ToolOutput> {
-        match &self.0 {
+        match &self.reply {
             Reply::Tool(output) => Some(output),
             _ => None,
         }
@@ -27,7 +35,7 @@ impl Outcome {
 
     /// The messages, if a prompt was got.
     pub fn messages(&self) -> Option<&[Message]> {
-        if let Reply::Prompt { messages, .. } = self.0.without_meta() {
+        if let Reply::Prompt { messages, .. } = self.reply.without_meta() {
             Some(messages)
         } else {
             None
@@ -36,25 +44,29 @@ impl Outcome {
 
     /// The contents, if a resource was read.
     pub fn contents(&self) -> Option<&[ResourceContents]> {
-        if let Reply::Contents(contents, _) = self.0.without_meta() { Some(contents) } else { None }
+        if let Reply::Contents(contents, _) = self.reply.without_meta() {
+            Some(contents)
+        } else {
+            None
+        }
     }
 }
 
 impl From<ToolOutput> for Outcome {
     fn from(output: ToolOutput) -> Self {
-        Self(Reply::Tool(output))
+        Self { reply: Reply::Tool(output), is_hand_made: true }
     }
 }
 
 impl From<Vec<Message>> for Outcome {
     fn from(messages: Vec<Message>) -> Self {
-        Self(Reply::Prompt { description: None, messages })
+        Self::of(Reply::Prompt { description: None, messages })
     }
 }
 
 impl From<Vec<ResourceContents>> for Outcome {
     fn from(contents: Vec<ResourceContents>) -> Self {
-        Self(Reply::Contents(contents, CacheHint::default()))
+        Self::of(Reply::Contents(contents, CacheHint::default()))
     }
 }
 

@@ -50,7 +50,7 @@ impl Tool {
     {
         let run: Run = Box::new(move |arguments| {
             let work = handler(arguments.take_all(), arguments.ctx.clone());
-            Some(Box::pin(async move { Ok(Outcome(Reply::Tool(work.await?.into()))) }))
+            Some(Box::pin(async move { Ok(Outcome::of(Reply::Tool(work.await?.into()))) }))
         });
         Self::erased(&name.into(), description.into(), schema, run)
     }

@@ -118,6 +118,6 @@ pages!(String, &str, &String, Box<str>, Arc<str>, Cow<'_, str>);
 impl<T: Page> HandlerValue<Plain<App>> for T {
     fn into_answer(self) -> anyhow::Result<Outcome> {
         let contents = vec![ResourceContents::text("", self.into_html())];
-        Ok(Outcome(Reply::Contents(contents, CacheHint::default())))
+        Ok(Outcome::of(Reply::Contents(contents, CacheHint::default())))
     }
 }

@@ -82,7 +82,7 @@ impl<T: Serialize> JsonValue for T {
 
 impl<T: ToolValue> HandlerValue<Plain<Tool>> for T {
     fn into_answer(self) -> anyhow::Result<Outcome> {
-        self.into_output().map(Reply::Tool).map(Outcome)
+        self.into_output().map(Reply::Tool).map(Outcome::of)
     }
 }
 
@@ -94,13 +94,13 @@ impl<T: StructuredValue> HandlerValue<Json<Tool>> for T {
     /// The definition, which knows the schema, wraps this and adds the text.
     fn into_answer(self) -> anyhow::Result<Outcome> {
         let json = self.json().map_err(anyhow::Error::msg)?;
-        Ok(Outcome(Reply::Tool(ToolOutput { structured: Some(json), ..ToolOutput::default() })))
+        Ok(Outcome::of(Reply::Tool(ToolOutput { structured: Some(json), ..ToolOutput::default() })))
     }
 }
 
 impl<T: PromptValue> HandlerValue<Plain<Prompt>> for T {
     fn into_answer(self) -> anyhow::Result<Outcome> {
-        Ok(Outcome(Reply::Prompt { description: None, messages: self.into_messages() }))
+        Ok(Outcome::of(Reply::Prompt { description: None, messages: self.into_messages() }))
     }
 }
 
@@ -141,7 +141,7 @@ impl<T: JsonValue> HandlerValue<Json<Option<Resource>>> for Option<T> {
 
 fn contents_outcome(contents: Option<Vec<ResourceContents>>) -> anyhow::Result<Outcome> {
     let contents = contents.ok_or_else(|| Error::not_found("the resource does not exist"))?;
-    Ok(Outcome(Reply::Contents(contents, CacheHint::default())))
+    Ok(Outcome::of(Reply::Contents(contents, CacheHint::default())))
 }
 
 macro_rules! tool_values {

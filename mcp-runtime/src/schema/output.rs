@@ -29,6 +29,15 @@ impl Output {
         Self { served, wrapped, checker: None }
     }
 
+    /// A copy for a result that is not of the Rust type. It has no checker if none can be compiled.
+    pub fn with_checker(&self) -> Self {
+        Self {
+            served: self.served.clone(),
+            wrapped: self.wrapped,
+            checker: supplied_root(&self.served).ok(),
+        }
+    }
+
     pub fn supplied(schema: Value) -> Result<Self, String> {
         let schema = admit(schema)?;
         Ok(Self { checker: Some(supplied_root(&schema)?), served: schema, wrapped: false })

@@ -76,11 +76,13 @@ async function second(place: Launch | URL): Promise<Session> {
   return { client, call: recording(logs, (name, args, onprogress) => client.callTool({ name, arguments: args, _meta }, { onprogress })) };
 }
 
-/** Leaves out what only a revision adds, and how a task of 2025-11-25 is asked for, which the gateway does itself. */
+/** Leaves out defaults, what only a revision adds, and how a task of 2025-11-25 is asked for, which the gateway does itself. */
 function comparable(value: unknown): unknown {
   const own = ["execution", "resultType", "ttlMs", "cacheScope", "io.modelcontextprotocol/serverInfo"];
+  const isDefault = (key: string, member: unknown) =>
+    key === "isError" ? member === false : key === "_meta" && Object.keys(member ?? {}).length === 0;
   return JSON.parse(JSON.stringify(value), (key, member) =>
-    own.includes(key) || (key === "_meta" && Object.keys(member ?? {}).length === 0) ? undefined : member,
+    own.includes(key) || isDefault(key, member) ? undefined : member,
   );
 }
 

@@ -35,7 +35,7 @@ pub(super) fn start(tool: Arc<Definition>, arguments: Value, ctx: Context) -> Wo
                     Ok(Some(task_id)) => break task_id,
                     // Work that cannot be stopped at once must end before it is begun again.
                     Ok(None) => place.holder.has_left.raised().await,
-                    Err(_) => return Ok(Outcome(Reply::Tool(status::cannot_join()))),
+                    Err(_) => return Ok(Outcome::of(Reply::Tool(status::cannot_join()))),
                 }
             } else if let Some(task_id) = running_elsewhere(store, call, &key).await {
                 break task_id;
@@ -46,7 +46,7 @@ pub(super) fn start(tool: Arc<Definition>, arguments: Value, ctx: Context) -> Wo
                 return Ok(tool.finish_handler(outcome, ""));
             }
         };
-        Ok(Outcome(Reply::Tool(join(store, &ctx, &channel, task_id, window_end).await?)))
+        Ok(Outcome::of(Reply::Tool(join(store, &ctx, &channel, task_id, window_end).await?)))
     })
 }
 

@@ -49,7 +49,7 @@ fn view() -> Definition {
     app::edit_meta(&mut view, |ui| drop(ui.insert("prefersBorder".into(), true.into())));
     view.run = Box::new(|_| {
         let contents = vec![ResourceContents::text(URI, PAGE)];
-        Some(Box::pin(async { Ok(Outcome(Reply::Contents(contents, CacheHint::default()))) }))
+        Some(Box::pin(async { Ok(Outcome::of(Reply::Contents(contents, CacheHint::default()))) }))
     });
     view
 }
