@@ -66,6 +66,8 @@ pub use call::{
     Drops, State, Total, TracingLayer, Track, TrackReader,
 };
 #[cfg(feature = "cli")]
+pub use cli::Cli;
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::run_binary as __run_binary;
 #[cfg(all(feature = "client", feature = "elicit"))]

@@ -8,7 +8,10 @@ mod dev;
 mod downloads;
 #[path = "../support/executables.rs"]
 mod executables;
+#[cfg(unix)]
+mod install;
 mod jobs;
+mod operators;
 mod process;
 mod questions;
 mod remote;
@@ -16,6 +19,7 @@ mod remote;
 mod serve;
 #[cfg(unix)]
 mod signals;
+mod sqlite;
 mod subcommands;
 mod tasks;
 mod tenants;

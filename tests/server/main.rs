@@ -12,6 +12,7 @@ mod enforcement;
 mod fixtures;
 mod flattened;
 mod framing;
+mod identity;
 mod injection;
 mod limits;
 mod logs;
@@ -24,6 +25,7 @@ mod revisions;
 mod schema_input;
 mod schemas;
 mod shutdown;
+mod shutdown_hooks;
 mod tour;
 mod unstoppable;
 #[rustfmt::skip]

@@ -123,5 +123,6 @@ fn names_a_credential(key: &str) -> bool {
         "credentials",
     ];
     let key = key.replace(['_', '-', '.', ' '], "").to_ascii_lowercase();
-    ENDINGS.iter().any(|ending| key.ends_with(ending))
+    // These two only say which request a notification is about.
+    ENDINGS.iter().any(|ending| key.ends_with(ending)) && key != "progresstoken" && key != "mcpruntime/logtoken"
 }

@@ -42,6 +42,9 @@ mod drops;
 mod receivers;
 mod serial;
 mod signal;
+#[cfg(feature = "otel")]
+pub(crate) mod telemetry;
+mod wire_trace;
 
 pub use amount::{Amount, Total};
 pub use context::Context;
@@ -73,4 +76,5 @@ pub(crate) use {
     signal::{BoxFuture, Flag, Gauge, share_worker, spawn_on, until},
     state::States,
     trace::trace_value,
+    wire_trace::WireTrace,
 };

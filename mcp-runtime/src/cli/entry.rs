@@ -3,13 +3,15 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use super::exit_status::MISUSED;
-use super::grammar::{self, BinaryMode, Mode};
+use clap::{Args, Command, FromArgMatches};
+
+use super::args::{Cli, Mode};
+use super::exit_status::{INTERRUPTED, MISUSED};
+use super::grammar::{self, BinaryMode};
 use super::screen::Screen;
-use super::serving::bind;
 use super::session::{self, Target};
 use crate::error::Error;
-use crate::server::Server;
+use crate::server::{Server, print_warnings};
 use crate::transport::run::run_program;
 
 impl Server {
@@ -19,6 +21,7 @@ impl Server {
     /// |---|---|
     /// | none | The same as [`run`](Self::run). |
     /// | `--http ADDR` | Prints the URL and serves Streamable HTTP. Ctrl-C lets running requests drain. |
+    /// | `install`, `uninstall`, `bundle` | Registers this executable with a host, or packs it for one. |
     /// | `list`, `call`, `read`, `prompt`, `check`, `resume`, `cancel` | Acts as this server's client, with a live progress bar. |
     ///
     /// ```no_run
@@ -42,56 +45,80 @@ impl Server {
     /// remaining ones, without the program's name.
     #[must_use = "return this from `main`, so that a failure is seen"]
     pub fn run_cli_from(self, arguments: impl IntoIterator<Item: Into<OsString>>) -> ExitCode {
-        let arguments = arguments.into_iter().map(Into::into).collect();
-        let mode = match grammar::parse_for_server(&self.config.info, arguments) {
-            Ok(mode) => mode,
-            Err(usage) => return explain(&usage),
-        };
-        let screen = Screen::new();
-        if matches!(mode, Mode::Client(_)) {
-            screen.show_tracing();
+        match self.parse(arguments.into_iter().map(Into::into).collect()) {
+            Ok(cli) => self.run_with(cli),
+            Err(usage) => explain(&usage),
         }
-        run_program(self.serve_as(mode, screen))
     }
 
     /// Like [`run_cli`](Self::run_cli), in the caller's runtime and with the caller's `tracing`
     /// subscriber. It prints its own errors.
     #[must_use = "return this from `main`, so that a failure is seen"]
     pub async fn serve_cli(self) -> ExitCode {
-        let arguments = std::env::args_os().skip(1).collect();
-        let screen = Screen::new();
-        match grammar::parse_for_server(&self.config.info, arguments) {
-            Ok(mode) => self.serve_as(mode, screen.clone()).await.unwrap_or_else(|error| {
-                screen.error(error);
-                ExitCode::FAILURE
-            }),
+        match self.parse(std::env::args_os().skip(1).collect()) {
+            Ok(cli) => self.serve_with(cli).await,
             Err(usage) => explain(&usage),
         }
     }
 
-    async fn serve_as(self, mode: Mode, screen: Screen) -> Result<ExitCode, Error> {
-        match mode {
-            Mode::Stdio => self.serve_stdio_as_program().await,
-            Mode::Http(address) => {
-                self.serve_until_interrupted(bind(&address).await?, &screen).await
-            }
-            Mode::Client(invocation) => {
-                Ok(session::run(Target::Own(Box::new(self)), invocation, screen).await)
-            }
+    /// Like [`run_cli`](Self::run_cli), for a program that has parsed a [`Cli`] with its own arguments.
+    #[must_use = "return this from `main`, so that a failure is seen"]
+    pub fn run_with(self, cli: Cli) -> ExitCode {
+        let (mode, screen) = (cli.mode(), Screen::new());
+        if matches!(mode, Mode::Client(_)) {
+            screen.show_tracing(false);
         }
+        run_program(self.serve_as(mode, screen))
+    }
+
+    /// Like [`run_with`](Self::run_with), in the caller's runtime and with the caller's `tracing`
+    /// subscriber. It prints its own errors.
+    #[must_use = "return this from `main`, so that a failure is seen"]
+    pub async fn serve_with(self, cli: Cli) -> ExitCode {
+        let screen = Screen::new();
+        self.serve_as(cli.mode(), screen.clone()).await.unwrap_or_else(|error| {
+            screen.error(error);
+            ExitCode::FAILURE
+        })
+    }
+
+    fn parse(&self, words: Vec<OsString>) -> Result<Cli, clap::Error> {
+        let command = Command::new(self.config.info.name().to_owned())
+            .version(self.config.info.version().to_owned())
+            .about("An MCP server. With no arguments, it serves one client on stdin and stdout.")
+            .args_conflicts_with_subcommands(true);
+        Cli::from_arg_matches(&Cli::augment_args(command).try_get_matches_from(std::env::args_os().take(1).chain(words))?)
+    }
+
+    /// The program has opened what its hooks close, so they run also if nothing was served.
+    async fn serve_as(self, mode: Mode, screen: Screen) -> Result<ExitCode, Error> {
+        let (owner, patience) = (self.owner.clone(), self.config.limits.shield_period);
+        let outcome = match mode {
+            Mode::Stdio => self.serve_stdio_as_program().await,
+            Mode::Http(http) => async { http.apply(self).serve_until_interrupted(http.bind().await?, &screen).await }.await,
+            Mode::Client(invocation) => Ok(session::run(Target::Own(Box::new(self)), invocation, screen).await),
+            Mode::Install(command) => self.check().and_then(|()| command.run(&self)),
+            Mode::Bundle(command) => self.check().and_then(|()| command.run(&self)),
+        };
+        if !outcome.as_ref().is_ok_and(|code| *code == INTERRUPTED.into()) {
+            owner.shutdown_hooks.run(patience).await;
+        }
+        outcome
     }
 }
 
 /// The whole of the `mcp` binary.
 pub fn run_binary() -> ExitCode {
-    let mode = match grammar::parse_for_binary() {
+    let (mode, traces_wire) = match grammar::parse_for_binary() {
         Ok(parsed) => parsed,
         Err(usage) => return explain(&usage),
     };
     let screen = Screen::new();
-    // A server's stderr may never be read, and `run_program` prints in a way that bears that.
+    // A server's stderr may never be read, and `print_warnings` prints in a way that bears that.
     if matches!(mode, BinaryMode::Client(..) | BinaryMode::Login(_)) {
-        screen.show_tracing();
+        screen.show_tracing(traces_wire);
+    } else {
+        print_warnings(traces_wire);
     }
     run_program(async {
         Ok(match mode {

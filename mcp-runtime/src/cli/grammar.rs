@@ -1,6 +1,5 @@
 //! What may be typed, and what it means.
 
-use std::ffi::OsString;
 use std::time::Duration;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
@@ -11,14 +10,7 @@ use super::login::{self, LoginCommand};
 use super::options::{flag, many, one, option};
 use super::remote::Remote;
 use super::serve::ServeCommand;
-use crate::model::{Implementation, Level, Revision};
-
-/// What a server's own command line asks for.
-pub(super) enum Mode {
-    Stdio,
-    Http(String),
-    Client(Invocation),
-}
+use crate::model::{Level, Revision};
 
 /// A subcommand with its options.
 pub(super) struct Invocation {
@@ -48,31 +40,13 @@ pub(super) enum BinaryMode {
     Dev(DevCommand),
 }
 
-pub(super) fn parse_for_server(
-    server: &Implementation,
-    words: Vec<OsString>,
-) -> Result<Mode, clap::Error> {
-    let http = option("http", "ADDR", "Serve Streamable HTTP on an address, as 127.0.0.1:8000");
-    let matches = Command::new(server.name().to_owned())
-        .version(server.version().to_owned())
-        .about("An MCP server. With no arguments, it serves one client on stdin and stdout.")
-        .arg(http)
-        .subcommands(subcommands())
-        .mut_subcommand("resume", |resume| resume.about("Follow a replica's task, through Redis"))
-        .mut_subcommand("cancel", |cancel| cancel.about("Stop a replica's task, through Redis"))
-        .args_conflicts_with_subcommands(true)
-        .try_get_matches_from(std::env::args_os().take(1).chain(words))?;
-    Ok(match matches.subcommand() {
-        Some((name, matches)) => Mode::Client(invocation(name, matches)),
-        None => one(&matches, "http").map_or(Mode::Stdio, Mode::Http),
-    })
-}
-
-pub(super) fn parse_for_binary() -> Result<BinaryMode, clap::Error> {
+/// Also tells whether the wire is to be traced.
+pub(super) fn parse_for_binary() -> Result<(BinaryMode, bool), clap::Error> {
     let matches = Command::new("mcp")
         .version(env!("CARGO_PKG_VERSION"))
         .about("Lists, calls, checks and serves any MCP server.")
         .after_help("Name the server last: `--url URL`, `--config FILE --server NAME`, or `-- COMMAND [ARG]...`.")
+        .arg(flag("trace", "Show each message on stderr, masked and cut").global(true))
         .subcommands(subcommands().map(with_remote))
         .subcommands(login::subcommands())
         .subcommands([ServeCommand::grammar(), DevCommand::grammar()])
@@ -80,15 +54,16 @@ pub(super) fn parse_for_binary() -> Result<BinaryMode, clap::Error> {
         .arg_required_else_help(true)
         .try_get_matches()?;
     let (name, matches) = matches.subcommand().expect("clap requires a subcommand");
-    Ok(match name {
+    let mode = match name {
         "login" | "logout" => BinaryMode::Login(LoginCommand::read(name, matches)),
         "serve" => BinaryMode::Serve(ServeCommand::read(matches)),
         "dev" => BinaryMode::Dev(DevCommand::read(matches)),
         _ => BinaryMode::Client(invocation(name, matches), Remote::read(matches)),
-    })
+    };
+    Ok((mode, matches.get_flag("trace")))
 }
 
-fn subcommands() -> impl Iterator<Item = Command> {
+pub(super) fn subcommands() -> impl Iterator<Item = Command> {
     let subject = |name, help| Arg::new("subject").value_name(name).required(true).help(help);
     let assignments = |help| {
         let argument = Arg::new("arguments").value_name("KEY=VALUE").action(ArgAction::Append);
@@ -144,7 +119,7 @@ fn with_remote(command: Command) -> Command {
     Remote::add_options(command.args(detach))
 }
 
-fn invocation(name: &str, matches: &ArgMatches) -> Invocation {
+pub(super) fn invocation(name: &str, matches: &ArgMatches) -> Invocation {
     let subject = one(matches, "subject").unwrap_or_default();
     let arguments = || many(matches, "arguments").collect();
     Invocation {

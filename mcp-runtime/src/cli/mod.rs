@@ -1,11 +1,14 @@
 //! The command line that `Server::run_cli` and the `mcp` binary share.
 
+mod args;
 mod arguments;
+mod bundle;
 mod commands;
 mod dev;
 mod entry;
 mod exit_status;
 mod grammar;
+mod install;
 mod listing;
 mod login;
 mod options;
@@ -21,4 +24,5 @@ mod sources;
 mod text;
 mod warnings;
 
+pub use args::Cli;
 pub use entry::run_binary;

@@ -10,6 +10,11 @@ pub(super) fn flag(name: &'static str, help: &'static str) -> Arg {
     Arg::new(name).long(name).action(ArgAction::SetTrue).help(help)
 }
 
+/// Those with which a host is to start this executable.
+pub(super) fn server_arguments() -> Arg {
+    Arg::new("arguments").value_name("ARG").num_args(0..).last(true).help("The arguments to start it with, after `--`")
+}
+
 /// `None` also where the subcommand has no such option.
 pub(super) fn one<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, name: &str) -> Option<T> {
     matches.try_get_one(name).ok().flatten().cloned()

@@ -8,11 +8,11 @@ use std::time::Duration;
 use console::Style;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Layer, SubscriberExt};
 
 use super::text;
 use super::warnings::ShownWarnings;
+use crate::server::printed_targets;
 use crate::call::pace::{Pace, roughly};
 use crate::client::{Log, Progress};
 use crate::model::Level;
@@ -171,16 +171,14 @@ impl Screen {
 
     /// Puts this process's warnings, and what `RUST_LOG` adds, above the bar, unless the program
     /// has a subscriber. Logs are left out, because they arrive through the client.
-    pub fn show_tracing(&self) {
-        let asked = std::env::var("RUST_LOG").ok().filter(|list| !list.is_empty());
-        let asked: Targets = asked.and_then(|list| list.parse().ok()).unwrap_or_default();
-        let level = asked.default_level().unwrap_or(LevelFilter::WARN);
+    pub fn show_tracing(&self, traces_wire: bool) {
+        let (targets, _) = printed_targets(traces_wire);
         let screen = self.clone();
         let printer = tracing_subscriber::fmt::layer()
             .with_ansi(false)
             .without_time()
             .with_writer(move || screen.clone())
-            .with_filter(asked.with_default(level).with_target("mcp::log", LevelFilter::OFF));
+            .with_filter(targets.with_target("mcp::log", LevelFilter::OFF));
         let _ =
             tracing::subscriber::set_global_default(tracing_subscriber::registry().with(printer));
     }

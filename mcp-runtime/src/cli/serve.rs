@@ -5,15 +5,15 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use clap::{ArgAction, ArgMatches, Command};
+use clap::{ArgMatches, Command};
 use sha2::{Digest, Sha256};
 use tokio::net::{TcpListener, lookup_host};
 use tokio::task::JoinSet;
 
-use super::options::{flag, many, one, option};
+use super::options::{flag, one, option};
 use super::remote::{Remote, SERVE_TOKEN_VARIABLE};
 use super::screen::Screen;
-use super::serving::bind;
+use super::serving::HttpOptions;
 use crate::client::Client;
 use crate::error::Error;
 use crate::gateway::Upstream;
@@ -47,12 +47,7 @@ impl ServeCommand {
                 )
                 .value_parser(humantime::parse_duration),
             )
-            .arg(option("http", "ADDR", "Serve Streamable HTTP on an address, as 127.0.0.1:8000"))
-            .arg(
-                option("allow-host", "HOST", "A name by which callers reach it, beside localhost")
-                    .action(ArgAction::Append)
-                    .requires("http"),
-            )
+            .args(HttpOptions::grammar())
             .arg(
                 flag("no-auth", "Serve anybody, also on an address other than loopback")
                     .requires("http"),
@@ -80,11 +75,11 @@ impl ServeCommand {
             server = server.mount(prefix, upstream);
             clients.push(latest);
         }
-        let outcome = match one::<String>(&self.matches, "http") {
-            Some(address) => {
-                let token = self.token(&address).await?;
-                let listener = bind(&address).await?;
-                self.guarded(server, &listener, token)?
+        let outcome = match HttpOptions::read(&self.matches) {
+            Some(http) => {
+                let token = self.token(&http.address).await?;
+                let listener = http.bind().await?;
+                Self::guarded(http.apply(server), &listener, token)?
                     .serve_until_interrupted(listener, &screen)
                     .await
             }
@@ -207,15 +202,8 @@ impl ServeCommand {
         Ok(token)
     }
 
-    fn guarded(
-        &self,
-        server: Server,
-        listener: &TcpListener,
-        token: Option<String>,
-    ) -> Result<Server, Error> {
+    fn guarded(mut server: Server, listener: &TcpListener, token: Option<String>) -> Result<Server, Error> {
         let address = listener.local_addr().map_err(Error::connection)?;
-        let mut server =
-            many::<String>(&self.matches, "allow-host").fold(server, Server::allow_host);
         if !address.ip().is_unspecified() && !address.ip().is_loopback() {
             server = server.allow_host(address.to_string());
         }

@@ -113,7 +113,13 @@ impl Session {
     ) -> Result<Client, Error> {
         let (near, far) = tokio::io::duplex(64 << 10);
         let (reader, writer) = tokio::io::split(far);
-        self.own_server = Some(tokio::spawn(server.serve_io(reader, writer)));
+        let (owner, patience) = (server.owner.clone(), server.config.limits.shield_period);
+        // The hooks run here, so that they follow a first Ctrl-C, and a second cuts them short.
+        self.own_server = Some(tokio::spawn(async move {
+            let outcome = server.serve_io(reader, writer).await;
+            owner.shutdown_hooks.run(patience).await;
+            outcome
+        }));
         let (reader, writer) = tokio::io::split(near);
         let outcome = builder.connect_io(reader, writer).await;
         // A mistake in the set-up says more than the closed connection that it causes.

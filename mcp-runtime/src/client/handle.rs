@@ -104,6 +104,8 @@ impl Parts {
             config: config.clone(),
             server: server.clone(),
             standstill: transport.standstill(),
+            #[cfg(feature = "otel")]
+            telemetry: super::telemetry::Telemetry::new(transport.capabilities().has_headers),
             transport,
             events: inbox,
             pending,

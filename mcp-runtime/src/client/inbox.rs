@@ -13,7 +13,7 @@ use super::pending::{Candidates, GRACE, PendingRequests};
 use super::server_requests::ServerRequests;
 use super::subscriptions::Subscriptions;
 use super::transport::{EventSink, TransportEvent};
-use crate::call::{Direction, DropReason};
+use crate::call::{Direction, DropReason, WireTrace};
 use crate::error::{Error, code};
 use crate::jsonrpc::{self, Message};
 use crate::wire::client::{
@@ -54,6 +54,9 @@ impl EventSink for Inbox {
 impl Inbox {
     fn receive(&self, bytes: &[u8], stream_of: Option<u64>) {
         let bytes = &*json::mend_surrogates(bytes);
+        if let Some(trace) = WireTrace::start("server", None) {
+            trace.received(bytes);
+        }
         if let Err(error) = footprint::check(bytes, self.size_for_footprint) {
             return self.unreadable(bytes, &error);
         }

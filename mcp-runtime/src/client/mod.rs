@@ -30,6 +30,8 @@ mod lists;
 mod outage;
 mod renewal;
 mod requester;
+#[cfg(feature = "otel")]
+mod telemetry;
 
 // What a program holds.
 #[cfg(feature = "elicit")]

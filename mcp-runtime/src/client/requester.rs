@@ -34,6 +34,8 @@ pub(super) struct Requester {
     pub runtime: Handle,
     pub standstill: Arc<Standstill>,
     pub last_id: AtomicU64,
+    #[cfg(feature = "otel")]
+    pub telemetry: super::telemetry::Telemetry,
 }
 
 impl Requester {
@@ -61,9 +63,32 @@ impl Requester {
         self.last_id.fetch_add(1, Relaxed) + 1
     }
 
+    #[cfg(feature = "otel")]
+    pub async fn round_trip(
+        self: &Arc<Self>,
+        tracker: &Arc<RequestTracker>,
+        params: &mut Object,
+        credentials: &mut Option<Credentials>,
+    ) -> Result<Value, TransportError> {
+        let observed = self.telemetry.observe(tracker, self.server.revision(), params);
+        let outcome = self.send_once(tracker, observed.params, credentials).await;
+        observed.end(&outcome);
+        outcome
+    }
+
+    #[cfg(not(feature = "otel"))]
+    pub fn round_trip<'a>(
+        self: &'a Arc<Self>,
+        tracker: &'a Arc<RequestTracker>,
+        params: &'a mut Object,
+        credentials: &'a mut Option<Credentials>,
+    ) -> impl Future<Output = Result<Value, TransportError>> + 'a {
+        self.send_once(tracker, params, credentials)
+    }
+
     /// Sends the request once. It sets the client's own keys of `_meta` in `params`, in place of
     /// those of an earlier round trip, so that the arguments need never be copied.
-    pub async fn round_trip(
+    async fn send_once(
         self: &Arc<Self>,
         tracker: &Arc<RequestTracker>,
         params: &mut Object,
@@ -76,7 +101,7 @@ impl Requester {
             .and_then(|name| self.server.header_params.lock().get(name).cloned()))
         .unwrap_or_default();
         let body = jsonrpc::encode_call(Some(id), &tracker.method_name, params);
-        let message = Outgoing { body, method: &tracker.method_name, revision };
+        let message = Outgoing::new(body, &tracker.method_name, revision);
 
         let mut guard = CancelOnDrop {
             requester: self,

@@ -47,12 +47,12 @@ impl Sender {
     pub async fn notify(&self, method: &str, params: &Object) -> Result<(), TransportError> {
         self.server.has_unconfirmed_notification.store(true, Relaxed);
         let body = jsonrpc::encode_call(None, method, params);
-        self.transport.send(Outgoing { body, method, revision: self.server.revision() }).await
+        self.transport.send(Outgoing::new(body, method, self.server.revision())).await
     }
 
     pub async fn reply(&self, body: Vec<u8>) -> Result<(), Error> {
         let sending =
-            self.transport.send(Outgoing { body, method: "", revision: self.server.revision() });
+            self.transport.send(Outgoing::new(body, "", self.server.revision()));
         let outcome = self.standstill.timeout(SENDING_TIME, sending).await;
         Ok(outcome.ok_or_else(|| Error::connection("the server does not read it"))??)
     }

@@ -75,6 +75,15 @@ pub(crate) struct TransportCapabilities {
     pub has_headers: bool,
 }
 
+impl<'a> Outgoing<'a> {
+    pub fn new(body: Vec<u8>, method: &'a str, revision: Revision) -> Self {
+        if let Some(trace) = crate::call::WireTrace::start("server", None) {
+            trace.sent(&body);
+        }
+        Self { body, method, revision }
+    }
+}
+
 pub(crate) enum TransportEvent<'a> {
     /// `stream_of` is the request on whose response stream it came, if the transport has those.
     Message { bytes: &'a [u8], stream_of: Option<u64> },

@@ -11,7 +11,7 @@ use serde_json::Value;
 const LARGEST_FILE: u64 = 64 << 20;
 
 /// UTF-8, or what a byte order mark says.
-pub(super) fn read_text(path: &Path) -> Result<String> {
+pub(crate) fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let size = File::open(path)?.take(LARGEST_FILE).read_to_end(&mut bytes)?;
     ensure!((size as u64) < LARGEST_FILE, "it is larger than {LARGEST_FILE} bytes");
@@ -20,12 +20,12 @@ pub(super) fn read_text(path: &Path) -> Result<String> {
     Ok(text.into())
 }
 
-pub(super) fn is_toml(path: &Path) -> bool {
+pub(crate) fn is_toml(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
 }
 
 /// An error gives the place and not the line, which may hold a key.
-pub(super) fn parse(path: &Path, text: &str) -> Result<Value> {
+pub(crate) fn parse(path: &Path, text: &str) -> Result<Value> {
     if !is_toml(path) {
         return Ok(jsonc_parser::parse_to_serde_value(text, &Default::default())?);
     }

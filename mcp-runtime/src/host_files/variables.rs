@@ -15,7 +15,7 @@ static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Spelling {
+pub(crate) enum Spelling {
     /// Claude Desktop and Codex take every text as it stands.
     None,
     /// `${NAME}` and its relatives, as in Claude Code, Cursor and VS Code.
@@ -24,6 +24,25 @@ pub(super) enum Spelling {
     BracedOrBare,
     /// `{env:NAME}` and `{file:PATH}`.
     Opencode,
+}
+
+impl Spelling {
+    /// The variable that a match stands for, if it is in this spelling.
+    fn variable<'a>(self, found: &Captures<'a>) -> Option<&'a str> {
+        let variable = match self {
+            Self::None => None,
+            Self::Braced => found.name("braced"),
+            Self::BracedOrBare => found.name("braced").or(found.name("bare")),
+            Self::Opencode => found.name("opencode"),
+        };
+        Some(variable?.as_str())
+    }
+
+    /// The pieces of a text that a host would replace.
+    #[cfg(feature = "cli")]
+    pub fn references(self, text: &str) -> impl Iterator<Item = &str> {
+        REFERENCE.captures_iter(text).filter_map(move |found| self.variable(&found).and(Some(found.get(0)?.as_str())))
+    }
 }
 
 pub(super) struct Variables {
@@ -39,13 +58,7 @@ impl Variables {
     pub fn fill(&self, text: &str, is_passed: &dyn Fn(&str) -> bool) -> Result<String> {
         let mut failure = None;
         let filled = REFERENCE.replace_all(text, |found: &Captures<'_>| {
-            let reference = match self.spelling {
-                Spelling::None => None,
-                Spelling::Braced => found.name("braced"),
-                Spelling::BracedOrBare => found.name("braced").or(found.name("bare")),
-                Spelling::Opencode => found.name("opencode"),
-            };
-            let Some(reference) = reference.map(|reference| reference.as_str()) else {
+            let Some(reference) = self.spelling.variable(found) else {
                 return found[0].to_owned();
             };
             self.value_of(reference).unwrap_or_else(|error| {

@@ -15,6 +15,10 @@ json_view! {
         version: &str = "version",
         /// The name meant for people.
         title: Option<&str> = "title",
+        /// What it is for.
+        description: Option<&str> = "description",
+        /// The URL of its website.
+        website: Option<&str> = "websiteUrl",
     }
 }
 

@@ -12,6 +12,7 @@ use super::config::Config;
 use super::report::Report;
 use super::state::{Owner, SharedState};
 use crate::call::Context;
+use crate::error::Error;
 use crate::handler::{Definition, Item, Outcome, Prompt, Resource, Service, Tool};
 use crate::model::{Kind, Notification};
 use crate::server::{Call, Next};
@@ -37,7 +38,7 @@ use crate::server::{Call, Next};
 #[must_use = "a server does nothing until it is run"]
 pub struct Server {
     pub(crate) state: Arc<SharedState>,
-    pub(super) owner: Arc<Owner>,
+    pub(crate) owner: Arc<Owner>,
     pub(crate) config: Config,
     pub(crate) problems: Vec<String>,
     pub(crate) prefixes: Vec<String>,
@@ -48,7 +49,7 @@ impl Server {
     pub fn new(name: impl Into<String>, version: impl Into<String>) -> Self {
         let config = Config::new(name.into(), version.into());
         let owner = Arc::new(Owner::default());
-        Self { state: owner.0.clone(), owner, config, problems: Vec::new(), prefixes: Vec::new() }
+        Self { state: owner.state.clone(), owner, config, problems: Vec::new(), prefixes: Vec::new() }
     }
 
     /// Adds tools. Even an empty list declares the capability, for tools that are added later.
@@ -218,6 +219,26 @@ impl Server {
         self
     }
 
+    /// Runs once when serving ends, after the running requests have drained and before the state is
+    /// dropped. Several run in the order of adding, each for at most the
+    /// [`shield_period`](Self::shield_period).
+    ///
+    /// With clones, it waits for the last that is being served. [`serve_io`](Self::serve_io) may serve one
+    /// connection of many, so there it also needs a [shutdown](ServerHandle::shutdown), or that no clone is left.
+    ///
+    /// ```
+    /// # struct Pool; impl Pool { async fn close(self) {} }
+    /// # let pool = Pool;
+    /// let server = mcp::Server::new("db", "1.0.0").on_shutdown(|| async move { pool.close().await });
+    /// ```
+    pub fn on_shutdown<F>(self, hook: impl FnOnce() -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        self.owner.shutdown_hooks.add(Box::pin(async move { hook().await }));
+        self
+    }
+
     /// Replaces a tool's result of more than this many bytes with an `isError` that asks the model for
     /// less. There is no limit by default.
     pub fn max_result_size(mut self, bytes: usize) -> Self {
@@ -226,10 +247,24 @@ impl Server {
     }
 
     /// A copy that starts with the same handlers, mounts, state values and settings. Unlike with a
-    /// clone, what is added to or removed from one does not reach the other.
+    /// clone, what is added to or removed from one does not reach the other. It has no
+    /// [`on_shutdown`](Self::on_shutdown) of the original's.
     pub fn fork(&self) -> Self {
-        let owner = Arc::new(Owner(Arc::new(self.state.fork())));
-        Self { state: owner.0.clone(), owner, ..self.clone() }
+        let owner = Arc::new(Owner { state: Arc::new(self.state.fork()), shutdown_hooks: Default::default() });
+        Self { state: owner.state.clone(), owner, ..self.clone() }
+    }
+
+    /// Reports the mistakes in the set-up.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let mut problems = self.problems.clone();
+        for definition in self.state.registry.read().all() {
+            problems.extend(definition.missing_states(&self.state.states));
+            definition.warn_unenforced();
+        }
+        if problems.is_empty() {
+            return Ok(());
+        }
+        Err(Error::setup(format!("the server cannot start:\n- {}", problems.join("\n- "))))
     }
 
     /// A handle that changes the server, and speaks for it, while it runs.

@@ -23,15 +23,14 @@ pub(crate) struct Connection {
     pub(super) subscription: Option<SubscriptionGuard>,
     /// The task that sends changes to a legacy client.
     announcer: Mutex<Option<AbortHandle>>,
+    #[cfg(feature = "otel")]
+    timing: Option<crate::call::telemetry::Timing>,
 }
 
 impl Connection {
     /// A client whose messages all share one byte stream.
     pub fn on_stream(running: Arc<RunningServer>, outbox: Arc<Outbox>) -> Self {
-        let session = Session::new(running.clone(), true);
-        let subscription =
-            Some(SubscriptionGuard::new(&running.state.subscriptions, Some(session.clone())));
-        let this = Self { running, session, subscription, announcer: Mutex::default() };
+        let this = Self::new(running, true, false);
         this.announce_on(outbox);
         this
     }
@@ -39,10 +38,21 @@ impl Connection {
     /// A legacy HTTP session, or with `is_alone` a request that has none.
     #[cfg(feature = "http")]
     pub fn over_http(running: Arc<RunningServer>, is_alone: bool) -> Self {
-        let session = Session::new(running.clone(), false);
+        Self::new(running, false, is_alone)
+    }
+
+    fn new(running: Arc<RunningServer>, is_stream: bool, is_alone: bool) -> Self {
+        let session = Session::new(running.clone(), is_stream);
         let subscription = (!is_alone)
             .then(|| SubscriptionGuard::new(&running.state.subscriptions, Some(session.clone())));
-        Self { running, session, subscription, announcer: Mutex::default() }
+        Self {
+            #[cfg(feature = "otel")]
+            timing: (!is_alone).then(|| running.durations.time_session(!is_stream)),
+            running,
+            session,
+            subscription,
+            announcer: Mutex::default(),
+        }
     }
 
     /// Sends what a legacy client hears outside its requests to this outbox from now on.
@@ -205,6 +215,10 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         self.end();
+        #[cfg(feature = "otel")]
+        if let (Some(revision), Some(timing)) = (self.revision(), &mut self.timing) {
+            timing.set_revision(revision);
+        }
         // A byte stream is its server's only client, so the server and its tasks end with it.
         if self.session.is_stream {
             for task in self.running.in_flight.all() {

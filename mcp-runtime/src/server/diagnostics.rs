@@ -27,22 +27,29 @@ pub(super) fn parse_targets(list: &str) -> Result<Targets, impl std::fmt::Displa
     })
 }
 
-/// Prints warnings, and what `RUST_LOG` adds, to stderr, unless the program has its own subscriber.
-pub(crate) fn print_warnings() {
+/// Warnings and what `RUST_LOG` adds, and what is wrong with that variable.
+pub(crate) fn printed_targets(traces_wire: bool) -> (Targets, Option<String>) {
+    let (asked, complaint) = match parse_targets(&std::env::var("RUST_LOG").unwrap_or_default()) {
+        Ok(asked) => (asked, None),
+        Err(error) => (Targets::new(), Some(error.to_string())),
+    };
+    let level = asked.default_level().unwrap_or(LevelFilter::WARN);
+    (asked.with_default(level).with_targets(traces_wire.then_some(("mcp::wire", LevelFilter::TRACE))), complaint)
+}
+
+/// Prints the [`printed_targets`] to stderr, unless the program has its own subscriber.
+pub(crate) fn print_warnings(traces_wire: bool) {
     if tracing::dispatcher::get_default(|current| {
         !current.is::<tracing::subscriber::NoSubscriber>()
     }) {
         return;
     }
-    let asked = parse_targets(&std::env::var("RUST_LOG").unwrap_or_default());
-    let (asked, complaint) =
-        asked.map_or_else(|error| (Targets::new(), Some(error.to_string())), |t| (t, None));
-    let level = asked.default_level().unwrap_or(LevelFilter::WARN);
+    let (targets, complaint) = printed_targets(traces_wire);
     let printer = tracing_subscriber::fmt::layer()
         // Hosts keep stderr in a file. Any other crate can turn on the feature that colours it.
         .with_ansi(false)
         .with_writer(|| Stderr)
-        .with_filter(asked.with_default(level));
+        .with_filter(targets);
     let forwarder = TracingLayer::new().with_filter(filter_fn(|callsite| {
         FORWARDED.read().iter().any(|targets| {
             callsite.target() == "mcp::request"
@@ -66,7 +73,7 @@ pub(super) fn enable_forwarding(targets: &Targets) {
         FORWARDED.write().push(targets.clone());
         tracing::callsite::rebuild_interest_cache();
     }
-    print_warnings();
+    print_warnings(false);
     if !tracing::dispatcher::get_default(|current| current.is::<TracingLayer>()) {
         tracing::warn!(
             "`forward_tracing` does nothing until `mcp::TracingLayer::new()` is added to this program's subscriber"

@@ -50,6 +50,11 @@ impl Dispatcher<'_> {
             None => self.plan_other(&name, &mut params, &meta),
         };
         let span = method.map_or_else(Span::none, |method| span::of(method, &id, &params, &meta));
+        #[cfg(feature = "otel")]
+        let responder = {
+            super::telemetry::adopt(&span, &meta);
+            super::telemetry::time(&self.running.durations, method, plan.as_ref().ok(), &meta, responder)
+        };
         let open = |name, responder| {
             let working = Exchange::open(id.clone(), meta, self.session.clone(), name, responder)?;
             if self.running.config.forwarded.is_some() {

@@ -66,6 +66,7 @@ pub(super) fn plan(
             tokio::select! {
                 biased;
                 () = announce(&running, &subscription.listener, exchange) => {}
+                () = exchange.origin.expired() => {}
                 () = run_for_ever(sending) => {}
             }
         }

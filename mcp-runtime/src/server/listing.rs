@@ -68,14 +68,14 @@ pub(super) fn plan(
     // A host that knows no apps would offer their tools to the model.
     let may_show_apps = app::is_declared(meta) != Some(false);
     let is_offered = |handler: &Definition| {
-        origin.allows(&handler.scopes)
+        origin.is_shown(&handler.scopes)
             && (handler.task != Some(TaskMode::Required) || revision.has_tasks())
             && (!handler.app.is_app_only || may_show_apps)
             && handler.forwarding.as_ref().is_none_or(|own| own.is_listed.load(Relaxed))
             && view.shows(handler)
     };
     let visible = |list| registry.listed(list, start.0).filter(|(_, handler)| is_offered(handler));
-    let listers = visible(List::Templates).filter(|(_, template)| template.has_lister());
+    let listers = visible(List::Templates).filter(|(_, template)| template.has_lister() && origin.allows(&template.scopes));
     let size = config.limits.page_size;
     let mut sources: Vec<_> = (visible(list).take(size.saturating_add(1)))
         .chain(listers.filter(|_| list == List::Resources))

@@ -11,6 +11,7 @@ mod modules;
 mod registry;
 mod report;
 mod setters;
+mod shutdown;
 mod state;
 
 // A server that runs.
@@ -37,6 +38,8 @@ mod requests;
 mod backend;
 #[cfg(feature = "elicit")]
 mod input_requests;
+#[cfg(feature = "otel")]
+mod telemetry;
 #[cfg(feature = "tasks")]
 mod tasks;
 
@@ -48,7 +51,7 @@ pub use report::{Ending, Report};
 pub(crate) use {
     config::FOR_EVER,
     connection::Connection,
-    diagnostics::{flush_stderr, print_warnings, queue_for_stderr},
+    diagnostics::{flush_stderr, print_warnings, printed_targets, queue_for_stderr},
     plan::Execution,
     registry::Registry,
     running::RunningServer,

@@ -15,11 +15,13 @@ use super::extension::Extension;
 use super::filter::Filters;
 use super::handle::ServerHandle;
 use super::plan::Execution;
+use super::shutdown::Serving;
 use super::state::{Owner, SharedState, Source};
 use crate::call::{
-    Context, DropLog, Flag, Host, InFlight, Limits, Secrets, Serial, States, spawn_on,
+    Context, DropLog, Flag, Host, InFlight, Limits, Secrets, Serial, States, WireTrace, spawn_on,
 };
 use crate::error::Error;
+use crate::sync::Mutex;
 use crate::wire::Identity;
 
 type StartExtension = fn(&Config, &Arc<SharedState>) -> Result<Box<dyn Extension>, Error>;
@@ -47,24 +49,20 @@ pub(crate) struct RunningServer {
     source: Option<Arc<dyn Source>>,
     filters: Filters,
     executor: Executor,
-    _owner: Arc<Owner>,
+    #[cfg(feature = "otel")]
+    pub(super) durations: crate::call::telemetry::Durations,
+    serving: Mutex<Option<Serving>>,
+    owner: Arc<Owner>,
 }
 
 impl RunningServer {
     /// Checks the set-up. Must be called inside a runtime.
     pub fn start(server: Server) -> Result<Arc<Self>, Error> {
-        let Server { state, owner, config, mut problems, .. } = server;
-        if let Some(targets) = &config.forwarded {
+        if let Some(targets) = &server.config.forwarded {
             enable_forwarding(targets);
         }
-        for definition in state.registry.read().all() {
-            problems.extend(definition.missing_states(&state.states));
-            definition.warn_unenforced();
-        }
-        if !problems.is_empty() {
-            let problems = problems.join("\n- ");
-            return Err(Error::setup(format!("the server cannot start:\n- {problems}")));
-        }
+        server.check()?;
+        let Server { state, owner, config, .. } = server;
         let runtime = Handle::try_current().map_err(Error::setup)?;
         let extensions =
             EXTENSIONS.iter().map(|start| start(&config, &state)).collect::<Result<_, _>>()?;
@@ -82,7 +80,10 @@ impl RunningServer {
             runtime,
             config,
             state,
-            _owner: owner,
+            #[cfg(feature = "otel")]
+            durations: crate::call::telemetry::Durations::of("server"),
+            serving: Mutex::new(Some(owner.shutdown_hooks.hold_back())),
+            owner,
         }))
     }
 
@@ -121,6 +122,21 @@ impl RunningServer {
                 "abandoned {count} pieces of shielded work that outlasted the `shield_period` of {period:?}"
             );
         }
+        drop(self.serving.lock().take());
+    }
+
+    /// Whether no connection can follow this one.
+    pub fn is_last(&self) -> bool {
+        self.state.shutdown.is_raised() || Arc::strong_count(&self.owner) == 1
+    }
+
+    pub async fn run_shutdown_hooks(&self) {
+        self.owner.shutdown_hooks.run(self.config.limits.shield_period).await;
+    }
+
+    /// `None` unless someone listens.
+    pub fn wire_trace(&self) -> Option<WireTrace> {
+        WireTrace::start("client", Some(&self.state.secrets))
     }
 }
 

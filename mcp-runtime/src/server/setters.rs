@@ -14,6 +14,24 @@ impl Server {
         self
     }
 
+    /// Tells people what this server is for. Clients get it from revision 2025-11-25 on.
+    pub fn description(mut self, description: impl Into<String>) -> Self {
+        self.config.info.0.insert("description".into(), description.into().into());
+        self
+    }
+
+    /// Sets the URL of its website. Clients get it from revision 2025-11-25 on.
+    pub fn website(mut self, url: impl Into<String>) -> Self {
+        self.config.info.0.insert("websiteUrl".into(), url.into().into());
+        self
+    }
+
+    /// Sets the URL of its icon, which may be a `data:` URL. Clients get it from revision 2025-11-25 on.
+    pub fn icon(mut self, url: impl Into<String>) -> Self {
+        self.config.info.0.insert("icons".into(), serde_json::json!([{ "src": url.into() }]));
+        self
+    }
+
     /// Tells the model how to use this server.
     pub fn instructions(mut self, instructions: impl Into<String>) -> Self {
         self.config.instructions = Some(instructions.into());

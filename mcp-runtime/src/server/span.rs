@@ -35,13 +35,14 @@ pub(super) fn of(method: Method, id: &RequestId, params: &Params<'_>, meta: &Req
         tracestate = traced("tracestate"),
         baggage = traced("baggage"),
         "error.type" = field::Empty,
+        otel.status_code = field::Empty,
     )
 }
 
 pub(super) fn record_error(span: &Span, error: &Error) {
-    span.record("error.type", error.code().map(field::display));
+    span.record("error.type", error.code().map(field::display)).record("otel.status_code", "error");
 }
 
 pub(super) fn record_tool_error(span: &Span) {
-    span.record("error.type", "tool_error");
+    span.record("error.type", "tool_error").record("otel.status_code", "error");
 }

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::registry::Registry;
+use super::shutdown::ShutdownHooks;
 use super::subscriptions::Subscriptions;
 use crate::call::{BoxFuture, DropLog, Flag, Secrets, States};
 use crate::sync::{Mutex, RwLock};
@@ -73,13 +74,16 @@ impl SharedState {
 /// Held by a server and by whatever serves it, but not by a handle. The user's values are dropped
 /// with the last of these, since one that holds a handle would otherwise keep itself alive.
 #[derive(Default)]
-pub(crate) struct Owner(pub Arc<SharedState>);
+pub(crate) struct Owner {
+    pub state: Arc<SharedState>,
+    pub shutdown_hooks: ShutdownHooks,
+}
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        drop(self.0.source.lock().take());
-        let handlers = std::mem::take(&mut *self.0.registry.write());
+        drop(self.state.source.lock().take());
+        let handlers = std::mem::take(&mut *self.state.registry.write());
         drop(handlers);
-        self.0.states.clear();
+        self.state.states.clear();
     }
 }

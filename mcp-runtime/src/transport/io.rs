@@ -91,6 +91,12 @@ impl Stream {
         self.failure.lock().take().map_or(Ok(()), |error| Err(Error::connection(error)))
     }
 
+    pub fn trace_output(&self, batch: &[u8]) {
+        if let Some(trace) = self.connection.running.wire_trace() {
+            trace.sent(batch);
+        }
+    }
+
     async fn read_from(&self, reader: impl AsyncRead) -> io::Result<()> {
         let (mut reader, mut lines, mut executions) = (pin!(reader), self.lines(), Vec::new());
         while !lines.has_ended() {
@@ -136,11 +142,12 @@ pub(super) async fn wait_for_room(
     Ok(timeout(reading_time, outbox.room()).await.is_ok())
 }
 
-/// Writes what an outbox is given until it is closed.
-pub(crate) async fn write_out(outbox: &Outbox, writer: impl AsyncWrite) -> io::Result<()> {
+/// Writes what an outbox is given until it is closed, and shows each batch to `trace`.
+pub(crate) async fn write_out(outbox: &Outbox, writer: impl AsyncWrite, trace: impl Fn(&[u8])) -> io::Result<()> {
     let (mut writer, mut batch) = (pin!(writer), Vec::new());
     while poll_fn(|cx| outbox.poll_filled(cx)).await {
         outbox.take(&mut batch);
+        trace(&batch);
         writer.write_all(&batch).await?;
         writer.flush().await?;
         outbox.written(&mut batch);
@@ -173,14 +180,18 @@ impl Stream {
             std::future::pending().await
         };
         let writing = async {
-            self.end_output(write_out(&self.outbox, writer).await);
+            self.end_output(write_out(&self.outbox, writer, |batch| self.trace_output(batch)).await);
             std::future::pending().await
         };
-        tokio::select! {
+        let outcome = tokio::select! {
             biased;
             outcome = self.until_drained(std::future::pending::<()>()) => outcome,
             never = reading => never,
             never = writing => never,
+        };
+        if self.connection.running.is_last() {
+            self.connection.running.run_shutdown_hooks().await;
         }
+        outcome
     }
 }

@@ -176,7 +176,12 @@ impl Connection {
         let Some(line) = MessageLine::of(line) else { return };
         let responder = Responder::new(outbox.clone());
         match line {
-            MessageLine::Whole(bytes) => self.receive(bytes, responder, executions),
+            MessageLine::Whole(bytes) => {
+                if let Some(trace) = self.running.wire_trace() {
+                    trace.received(bytes);
+                }
+                self.receive(bytes, responder, executions);
+            }
             MessageLine::TooLong(start) => {
                 let refused =
                     Message::refused(&start, too_long(self.running.config.limits.message_size));

@@ -39,7 +39,7 @@ impl Pipe {
         let written = outbox.clone();
         tokio::spawn(async move {
             // The reading side learns why the server is gone, and fails the requests with that.
-            let _ = write_out(&written, writer).await;
+            let _ = write_out(&written, writer, |_| {}).await;
             written.abandon();
         });
         Arc::new(Self { outbox, closing: Flag::default(), finished: Flag::default() })

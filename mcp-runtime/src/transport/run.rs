@@ -55,7 +55,7 @@ impl Server {
 }
 
 pub(crate) fn run_program(program: impl Future<Output = Result<ExitCode, Error>>) -> ExitCode {
-    print_warnings();
+    print_warnings(false);
     let code = in_own_runtime(program).unwrap_or_else(|error| {
         queue_for_stderr(&format!("error: {error}\n"));
         ExitCode::FAILURE

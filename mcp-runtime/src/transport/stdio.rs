@@ -25,7 +25,7 @@ use super::lines::Lines;
 use super::platform::{self, Signal};
 use super::signals::Signals;
 use super::source::Source;
-use crate::call::Outbox;
+use crate::call::{Outbox, WireTrace};
 use crate::error::Error;
 use crate::server::{Execution, RunningServer, Server, Watchdog};
 use crate::sync::Mutex;
@@ -82,6 +82,7 @@ impl Server {
             .map_err(|error| Error::connection(format!("cannot serve on stdio: {error}")))?;
         let outcome = stream.until_drained(terminated).await;
         drop(serving);
+        running.run_shutdown_hooks().await;
         let deadline = Instant::now() + LETTING_GO_TIME;
         drop_last(stream, deadline).await;
         drop_last(running, deadline).await;
@@ -246,6 +247,9 @@ impl Stdio {
     /// Returns whether it wrote a trickle: several messages, yet far less than a pipe holds.
     fn write(&self, Output { file, batch }: &mut Output) -> bool {
         self.outbox.take(batch);
+        if WireTrace::is_on() && let Some(stream) = self.stream.upgrade() {
+            stream.trace_output(batch);
+        }
         if let Err(error) = file.write_all(batch) {
             self.end_output(Err(error));
         }

@@ -45,6 +45,25 @@ pub(crate) fn is_secure(url: &Url) -> bool {
     url.scheme() == "https" || is_loopback(url)
 }
 
+/// Where an issuer may publish its metadata, in the order that the specification gives.
+#[cfg(any(feature = "auth", feature = "oauth"))]
+pub(crate) fn issuer_metadata_places(issuer: &Url) -> Vec<String> {
+    let (origin, path) = (issuer.origin().ascii_serialization(), issuer.path().trim_end_matches('/'));
+    let mut places = vec![
+        format!("{origin}/.well-known/oauth-authorization-server{path}"),
+        format!("{origin}/.well-known/openid-configuration{path}"),
+        format!("{origin}{path}/.well-known/openid-configuration"),
+    ];
+    places.dedup();
+    places
+}
+
+/// Some large issuers are listed with a final slash and call themselves without, or the reverse.
+#[cfg(any(feature = "auth", feature = "oauth"))]
+pub(crate) fn is_same_issuer(one: &str, other: &str) -> bool {
+    one.strip_suffix('/').unwrap_or(one) == other.strip_suffix('/').unwrap_or(other)
+}
+
 /// Sets up a client for the origin of this URL. It follows no redirect.
 pub(crate) fn client_for(url: &Url, certificates: &Certificates) -> Result<ClientBuilder, Error> {
     let tls = tls_config(url, certificates).map_err(|error| {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::app;
 use crate::json::{self, Object};
 use crate::model::Revision::{self, V2025_03_26, V2025_06_18, V2025_11_25};
-use crate::model::{Content, ResourceInfo};
+use crate::model::{Content, Implementation, ResourceInfo};
 
 /// Members that arrived after the first revision, and mean the same in every kind of object.
 const INTRODUCED: [(&str, Revision); 4] = [
@@ -16,6 +16,16 @@ const INTRODUCED: [(&str, Revision); 4] = [
     ("outputSchema", V2025_06_18),
     ("icons", V2025_11_25),
 ];
+
+/// A server's name, and as much else about it as a revision defines.
+pub(super) fn implementation(info: &Implementation, revision: Revision) -> Object {
+    let mut members = info.0.clone();
+    if revision < V2025_11_25 {
+        members.retain(|name, _| name != "description" && name != "websiteUrl");
+    }
+    strip_newer(&mut members, revision);
+    members
+}
 
 pub(super) fn strip_newer(object: &mut Object, revision: Revision) {
     for (member, since) in INTRODUCED {

@@ -91,14 +91,17 @@ pub(crate) struct Page {
 /// The server's name, and the end of a modern result, which repeats it.
 pub(crate) struct Identity {
     pub info: Implementation,
+    /// Without what only a greeting needs, such as an icon.
+    brief: Object,
     modern_ending: Vec<u8>,
 }
 
 impl Identity {
     pub fn new(info: Implementation) -> Self {
         let mut modern_ending = br#""_meta":"#.to_vec();
-        json::write(&mut modern_ending, &json!({ key::SERVER_INFO: info }));
-        Self { info, modern_ending }
+        let brief = downgrade::implementation(&info, Revision::V2025_06_18);
+        json::write(&mut modern_ending, &json!({ key::SERVER_INFO: brief }));
+        Self { info, brief, modern_ending }
     }
 }
 
@@ -157,6 +160,7 @@ pub(crate) fn write_response(
         reply => (reply, Object::new()),
     };
     let (mut cache, mut result_type) = (None, "complete");
+    let is_greeting = matches!(reply, Reply::ServerCapabilities(_));
     match reply {
         Reply::Empty | Reply::WithMeta(..) => {}
         Reply::ServerCapabilities(offer) => {
@@ -216,10 +220,11 @@ pub(crate) fn write_response(
         for piece in ["\"", result_type, "\""] {
             out.extend_from_slice(piece.as_bytes());
         }
-        if meta.is_empty() {
+        if meta.is_empty() && !is_greeting {
             result.separated().extend_from_slice(&server.modern_ending);
         } else {
-            meta.insert(key::SERVER_INFO.into(), json!(server.info));
+            let info = if is_greeting { &server.info.0 } else { &server.brief };
+            meta.insert(key::SERVER_INFO.into(), json!(info));
         }
     }
     if !meta.is_empty() {
@@ -295,10 +300,8 @@ fn write_capabilities(
         result.put("instructions", text);
     }
     if revision.has_sessions() {
-        let mut info = server.info.0.clone();
-        downgrade::strip_newer(&mut info, revision);
         result.put("protocolVersion", revision.as_str());
-        result.put("serverInfo", &info);
+        result.put("serverInfo", &downgrade::implementation(&server.info, revision));
     } else {
         result.put("supportedVersions", &Revision::newest_first());
     }

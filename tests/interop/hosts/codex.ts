@@ -11,7 +11,7 @@ const namespace = `mcp__${SERVER}`;
 
 export const codex: Host<Request> = {
   prepare(home, modelUrl, server) {
-    const variables = Object.entries(server.env).map(([name, value]) => `${name} = "${value}"`);
+    const variables = Object.entries(server?.env ?? {}).map(([name, value]) => `${name} = "${value}"`);
     const settings = `
       model = "mock"
       model_provider = "mock"
@@ -24,7 +24,8 @@ export const codex: Host<Request> = {
       base_url = "${modelUrl}/v1"
       env_key = "MOCK_API_KEY"
       wire_api = "responses"
-
+    `;
+    const entry = server && `
       [mcp_servers.${SERVER}]
       command = ${JSON.stringify(server.command)}
       args = ${JSON.stringify(server.args)}
@@ -33,7 +34,7 @@ export const codex: Host<Request> = {
       default_tools_approval_mode = "approve"
       tool_timeout_sec = ${TIMEOUT_SECONDS}
     `;
-    writeSettings(home, ".codex/config.toml", settings);
+    writeSettings(home, ".codex/config.toml", settings + (entry ?? ""));
     const args = ["exec", "--skip-git-repo-check", PROMPT];
     return { command: installed(".bin/codex"), args, env: { MOCK_API_KEY: "dummy" } };
   },

@@ -33,15 +33,17 @@ export class Conversation implements Model {
     this.#host = host;
   }
 
-  /** Starts the host, and waits until it first asks its model. */
-  async begin(server: Launch) {
+  /** Starts the host, and waits until it first asks its model. A function registers the server itself. */
+  async begin(server: Launch | ((home: string) => void)) {
     const addresses = Object.values(networkInterfaces()).flat();
     assert(addresses.every((address) => address?.internal), "a host may only run with no network but loopback");
     await once(this.#mock.listen(0, "127.0.0.1"), "listening");
     const { port } = this.#mock.address() as AddressInfo;
 
     const [HOME, TMPDIR, cwd] = ["home-", "tmp-", "project-"].map((name) => mkdtempSync(pathIn("SCRATCH", name)));
-    const { command, args, env } = this.#host.prepare(HOME, `http://127.0.0.1:${port}`, server);
+    const registers = typeof server === "function";
+    const { command, args, env } = this.#host.prepare(HOME, `http://127.0.0.1:${port}`, registers ? undefined : server);
+    if (registers) server(HOME);
     const PATH = `${dirname(process.execPath)}:/usr/bin:/bin`;
     const child = spawn(command, args, {
       cwd,

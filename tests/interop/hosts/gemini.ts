@@ -15,7 +15,7 @@ export const gemini: Host<Request> = {
       telemetry: { enabled: false },
       privacy: { usageStatisticsEnabled: false },
       general: { enableAutoUpdate: false, enableAutoUpdateNotification: false },
-      mcpServers: { [SERVER]: { ...server, trust: true, timeout: TIMEOUT_SECONDS * 1000 } },
+      mcpServers: server && { [SERVER]: { ...server, trust: true, timeout: TIMEOUT_SECONDS * 1000 } },
     };
     writeSettings(home, ".gemini/settings.json", JSON.stringify(settings));
     return {

@@ -17,8 +17,8 @@ export type Call = { id: string; tool: string; args: Arguments };
 export type Launch = { command: string; args: string[]; env: Record<string, string> };
 
 export interface Host<Request = unknown> {
-  /** Writes the settings into an empty home. */
-  prepare(home: string, modelUrl: string, server: Launch): Launch;
+  /** Writes the settings into an empty home. Without a server, they name none. */
+  prepare(home: string, modelUrl: string, server?: Launch): Launch;
   /** The path that asks the model for its next turn. */
   path: RegExp;
   tools(request: Request): Tool[];

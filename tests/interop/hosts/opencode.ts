@@ -13,13 +13,13 @@ const build = process.arch === "x64" ? "x64-baseline" : process.arch;
 export const opencode: Host<Request> = {
   prepare(home, modelUrl, server) {
     const options = { baseURL: `${modelUrl}/v1`, apiKey: "dummy" };
-    const command = [server.command, ...server.args];
+    const command = server && [server.command, ...server.args];
     const settings = {
       model: "mock/mock",
       autoupdate: false,
       share: "disabled",
       provider: { mock: { npm: "@ai-sdk/openai-compatible", models: { mock: {} }, options } },
-      mcp: { [SERVER]: { type: "local", command, environment: server.env, timeout: TIMEOUT_SECONDS * 1000 } },
+      mcp: server && { [SERVER]: { type: "local", command, environment: server.env, timeout: TIMEOUT_SECONDS * 1000 } },
     };
     writeSettings(home, ".config/opencode/opencode.json", JSON.stringify(settings));
     const downloads = ["AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD"];

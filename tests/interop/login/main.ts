@@ -66,6 +66,7 @@ await overHttp("interop_guarded", [issuer.url], async ({ href: url }) => {
       await succeeds(["call", "whoami", "--", pathIn("EXAMPLES", "../mcp"), "serve", "--start-timeout", "20s", "--url", url], "operator");
     },
     async "a step-up, by a pasted URL, keeps the earlier scope"() {
+      assert((await mcp(["list", "--url", url])).stdout.includes("Write a note."));
       await fails(write, "--scope notes:write");
       issuer.tokenSeconds = 4;
       await succeeds([...login, "--scope", "notes:write"], "Logged in.", { pastes: true });

@@ -23,8 +23,9 @@ async fn main() -> Result<()> {
     let issuer = std::env::args().nth(1).context("usage: interop_guarded ISSUER")?;
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}/mcp", listener.local_addr()?);
-    let auth = Auth::jwt(&url, &issuer, format!("{issuer}/jwks"))
+    let auth = Auth::discover(&url, &issuer)
         .required_scopes(["notes:read"])
+        .allow_step_up()
         .leeway(Duration::ZERO);
     println!("Listening on {url}");
     Ok(Server::new("guarded", "1.0.0")

@@ -13,7 +13,7 @@ use super::output::{Kept, Line};
 use crate::call::{Context, Flag};
 use crate::error::Error;
 use crate::sync::Mutex;
-use crate::transport::platform::tether;
+use crate::transport::platform::spawn_tethered;
 
 /// How long a stream is waited for after the program's exit. What it left running may hold it open.
 const SETTLING: Duration = Duration::from_millis(250);
@@ -113,7 +113,7 @@ impl Follower<'_> {
         // A `Command` does not tell whether its stdin is inherited, and ours may carry the protocol.
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let (mut child, _tether) =
-            tether::spawn(command.kill_on_drop(true)).await.map_err(|error| {
+            spawn_tethered(command.kill_on_drop(true)).await.map_err(|error| {
                 let program = command.as_std().get_program();
                 io::Error::new(error.kind(), format!("cannot start {program:?}: {error}"))
             })?;

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
 
 use http::{HeaderMap, header};
 use serde_json::Value;
@@ -23,14 +24,14 @@ impl Server {
 impl Context {
     /// Who made the request, if it came over HTTP to a server with [`auth`](crate::Server::auth).
     pub fn caller(&self) -> Option<&Caller> {
-        (HttpContext::of(self)?.caller.as_deref()? as &dyn Any).downcast_ref()
+        Admitted::caller_of(HttpContext::of(self)?)
     }
 }
 
 impl Report {
     /// Who made the request, if it came over HTTP to a server with [`auth`](crate::Server::auth).
     pub fn caller(&self) -> Option<&Caller> {
-        (HttpContext::behind(&self.origin)?.caller.as_deref()? as &dyn Any).downcast_ref()
+        Admitted::caller_of(HttpContext::behind(&self.origin)?)
     }
 }
 
@@ -44,7 +45,10 @@ impl Guard for Auth {
     }
 
     fn authenticate<'a>(&'a self, headers: &'a HeaderMap) -> Verdict<'a> {
-        Box::pin(async move { Ok(Box::new(Self::authenticate(self, headers).await?) as _) })
+        Box::pin(async move {
+            let caller = Self::authenticate(self, headers).await?;
+            Ok(Box::new(Admitted { caller, leeway: self.clock_leeway(), may_step_up: self.allows_step_up() }) as _)
+        })
     }
 
     fn insufficient_scope(&self, scopes: &[String]) -> Refusal {
@@ -52,13 +56,35 @@ impl Guard for Auth {
     }
 }
 
-impl Authenticated for Caller {
+struct Admitted {
+    caller: Caller,
+    leeway: Duration,
+    may_step_up: bool,
+}
+
+impl Admitted {
+    fn caller_of(http: &HttpContext) -> Option<&Caller> {
+        Some(&(http.caller.as_deref()? as &dyn Any).downcast_ref::<Self>()?.caller)
+    }
+}
+
+impl Authenticated for Admitted {
     fn subject(&self) -> &str {
-        Self::subject(self)
+        self.caller.subject()
     }
 
     fn has_scope(&self, scope: &str) -> bool {
-        Self::has_scope(self, scope)
+        self.caller.has_scope(scope)
+    }
+
+    fn may_step_up(&self) -> bool {
+        self.may_step_up
+    }
+
+    /// A token is taken throughout its last second. A stream that ended earlier would be opened again at once.
+    fn time_left(&self) -> Option<Duration> {
+        let expiry = Duration::try_from_secs_f64(self.caller.claims().get("exp")?.as_f64()? + 1.0).ok()?;
+        Some(expiry.checked_add(self.leeway)?.saturating_sub(UNIX_EPOCH.elapsed().ok()?))
     }
 }
 

@@ -11,7 +11,7 @@ use http::{HeaderName, HeaderValue, StatusCode, header};
 use http_body::{Body, Frame, SizeHint};
 use tokio::time::{Instant, Sleep, sleep};
 
-use crate::call::Outbox;
+use crate::call::{Outbox, WireTrace};
 
 pub(super) type Response = http::Response<HttpBody>;
 pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -40,6 +40,7 @@ struct Events {
     stream: Box<dyn ResponseStream>,
     interval: Duration,
     silence: Pin<Box<Sleep>>,
+    trace: Option<WireTrace>,
 }
 
 impl HttpBody {
@@ -58,7 +59,7 @@ impl HttpBody {
     /// If nothing is queued yet it begins with a comment, since proxies hold back bare headers.
     pub(super) fn events(stream: impl ResponseStream + 'static, interval: Duration) -> Response {
         let silence = Box::pin(sleep(Duration::ZERO));
-        let events = Events { stream: Box::new(stream), interval, silence };
+        let events = Events { stream: Box::new(stream), interval, silence, trace: None };
         let mut response = Response::new(Self(Kind::Events(Box::new(events))));
         response.headers_mut().extend([
             (header::CONTENT_TYPE, HeaderValue::from_static(EVENTS)),
@@ -66,6 +67,13 @@ impl HttpBody {
             (HeaderName::from_static("x-accel-buffering"), HeaderValue::from_static("no")),
         ]);
         response
+    }
+
+    pub(super) fn show_to(&mut self, trace: WireTrace) {
+        match &mut self.0 {
+            Kind::Whole(json) => trace.sent(json.as_deref().unwrap_or_default()),
+            Kind::Events(events) => events.trace = Some(trace),
+        }
     }
 }
 
@@ -78,6 +86,7 @@ impl Events {
             Poll::Ready(false) => return Poll::Ready(None),
             Poll::Ready(true) => {
                 outbox.take(&mut batch);
+                self.trace.iter().for_each(|trace| trace.sent(&batch));
                 self.stream.piece(batch)
             }
             Poll::Pending => {

@@ -1,6 +1,7 @@
 //! What a handler can learn of the HTTP request that it serves.
 
 use std::any::Any;
+use std::time::Duration;
 
 use http::{Extensions, HeaderMap};
 use serde_json::Value;
@@ -15,6 +16,8 @@ use crate::wire::headers;
 pub(super) trait Authenticated: Any + Send + Sync {
     fn subject(&self) -> &str;
     fn has_scope(&self, scope: &str) -> bool;
+    fn may_step_up(&self) -> bool;
+    fn time_left(&self) -> Option<Duration>;
 }
 
 pub(super) struct HttpContext {
@@ -46,6 +49,14 @@ impl Credentials for HttpContext {
     /// the start.
     fn has_scope(&self, scope: &str) -> bool {
         self.caller.as_ref().is_some_and(|caller| caller.has_scope(scope))
+    }
+
+    fn may_step_up(&self) -> bool {
+        self.caller.as_ref().is_some_and(|caller| caller.may_step_up())
+    }
+
+    fn time_left(&self) -> Option<Duration> {
+        self.caller.as_ref()?.time_left()
     }
 
     fn check_params(&self, params: &[HeaderParam], arguments: &Value) -> Result<(), Error> {

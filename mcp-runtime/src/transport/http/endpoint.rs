@@ -7,11 +7,12 @@ use http::{HeaderMap, StatusCode};
 
 use super::body::{EVENTS, HttpBody, Response, ResponseStream};
 use super::channel::EVENT;
+use super::context::HttpContext;
 use super::gate;
 use super::refusal::Refusal;
 use super::sessions::{Lease, Sessions};
 use super::settings::HttpSettings;
-use crate::call::Outbox;
+use crate::call::{Alarm, Credentials, Host, Outbox};
 use crate::error::Error;
 use crate::server::{RunningServer, Server};
 use crate::wire::headers::SESSION;
@@ -69,16 +70,18 @@ impl Endpoint {
         self.settings.stores_sessions || headers.contains_key(SESSION)
     }
 
-    /// A session has one such stream, and a new one replaces the last.
-    pub fn open_stream(&self, headers: &HeaderMap, principal: &str) -> Result<Response, Refusal> {
-        if !gate::accepts(headers, EVENTS) {
+    /// A session has one such stream, and a new one replaces the last. It ends with its token.
+    pub fn open_stream(&self, http: &HttpContext) -> Result<Response, Refusal> {
+        if !gate::accepts(&http.headers, EVENTS) {
             return Err(Refusal::needs_stream());
         }
         self.check_open()?;
-        let lease = self.sessions.find(headers, principal)?;
+        let lease = self.sessions.find(&http.headers, http.principal())?;
         let outbox = Arc::new(Outbox::framed(self.running.config.limits.queued_output, EVENT));
         lease.stream_to(&outbox);
-        Ok(HttpBody::events(GetStream { outbox, _lease: lease }, self.settings.keep_alive_interval))
+        let (host, expiring): (&dyn Host, _) = (&*self.running, outbox.clone());
+        let _expiry = http.time_left().and_then(|left| host.after(left, async move { expiring.close() }));
+        Ok(HttpBody::events(GetStream { outbox, _lease: lease, _expiry }, self.settings.keep_alive_interval))
     }
 
     /// Those that any handler needs.
@@ -92,6 +95,7 @@ impl Endpoint {
 struct GetStream {
     outbox: Arc<Outbox>,
     _lease: Lease,
+    _expiry: Option<Alarm>,
 }
 
 impl ResponseStream for GetStream {

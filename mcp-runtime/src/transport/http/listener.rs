@@ -60,6 +60,7 @@ impl Server {
         let deadline = drained_by.max(Instant::now() + LEAST_READING_TIME);
         let _ =
             timeout_at(deadline, async { while connections.join_next().await.is_some() {} }).await;
+        endpoint.running.run_shutdown_hooks().await;
         Ok(())
     }
 }

@@ -10,12 +10,13 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, header};
 use http_body::Body;
 
+use super::bearer::bearer_token;
 use super::body::{BoxError, HttpBody, Response};
 use super::context::HttpContext;
 use super::endpoint::Endpoint;
 use super::refusal::Refusal;
 use super::{gate, post};
-use crate::call::Credentials;
+use crate::call::{Credentials, WireTrace};
 use crate::error::Error;
 use crate::server::Server;
 use crate::wire::headers::{self, REVISION, SESSION, Service};
@@ -25,21 +26,41 @@ pub(super) async fn answer(
     request: Request<impl Body<Error: Into<BoxError>>>,
 ) -> Result<Response, Infallible> {
     let (request, body) = request.into_parts();
+    if is_health_check(&endpoint, &request) {
+        let status = endpoint.check_open().map_or(StatusCode::SERVICE_UNAVAILABLE, |()| StatusCode::OK);
+        let mut response = HttpBody::empty(status);
+        response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        return Ok(response);
+    }
+    let trace = endpoint.running.wire_trace();
+    if let (Some(trace), Some(token)) = (&trace, bearer_token(&request.headers)) {
+        trace.hide(token);
+    }
     let page = match gate::admit(&endpoint.settings, &request) {
         Ok(page) => page,
         Err(refusal) => return Ok(refusal.into_response()),
     };
-    let mut response = route(&endpoint, request, body).await.unwrap_or_else(Refusal::into_response);
+    let mut response = route(&endpoint, request, body, trace.as_ref()).await.unwrap_or_else(Refusal::into_response);
+    if let Some(trace) = trace {
+        response.body_mut().show_to(trace);
+    }
     if let Some(origin) = page {
         gate::share_with(origin, &mut response);
     }
     Ok(response)
 }
 
+/// It comes before every guard, since a probe has no token and calls the server by its address.
+fn is_health_check(endpoint: &Endpoint, request: &Parts) -> bool {
+    const PATH: &str = "/healthz";
+    request.uri.path() == PATH && matches!(request.method, Method::GET | Method::HEAD) && endpoint.settings.path != PATH
+}
+
 async fn route(
     endpoint: &Endpoint,
     request: Parts,
     body: impl Body<Error: Into<BoxError>>,
+    trace: Option<&WireTrace>,
 ) -> Result<Response, Refusal> {
     // A browser sends no token with a preflight.
     if request.method == Method::OPTIONS {
@@ -66,10 +87,12 @@ async fn route(
     match request.method {
         Method::POST => {
             endpoint.running.ready().await;
-            post::answer(endpoint, &http, post::read_body(endpoint, headers, body).await?).await
+            let body = post::read_body(endpoint, headers, body).await?;
+            trace.inspect(|trace| trace.received(&body));
+            post::answer(endpoint, &http, body).await
         }
         Method::GET if is_legacy(headers)? && endpoint.needs_session(headers) => {
-            endpoint.open_stream(headers, http.principal())
+            endpoint.open_stream(&http)
         }
         Method::DELETE if is_legacy(headers)? && endpoint.needs_session(headers) => {
             endpoint.sessions.end(headers, http.principal())?;
@@ -127,7 +150,10 @@ impl Server {
         tokio::spawn(async move {
             tokio::select! {
                 biased;
-                () = draining.running.state.shutdown.raised() => draining.drain().await,
+                () = draining.running.state.shutdown.raised() => {
+                    draining.drain().await;
+                    draining.running.run_shutdown_hooks().await;
+                }
                 _ = dropped.recv() => {}
             }
         });

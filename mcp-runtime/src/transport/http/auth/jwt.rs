@@ -6,10 +6,11 @@ use std::time::Duration;
 use jsonwebtoken::crypto::CryptoProvider;
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{Algorithm, Header, Validation};
-use serde_json::{Map, Value};
 
 use super::caller::Caller;
+use super::claims::{ClaimRules, Claims, INCOMPLETE};
 use super::denial::TokenFault;
+use super::fetch::KeySource;
 use super::key::{ALGORITHMS, Key};
 use super::key_cache::{KeyCache, Schedule};
 use super::resource::secure_url;
@@ -18,12 +19,12 @@ const DEFAULT_LEEWAY: Duration = Duration::from_secs(30);
 /// More than this is no difference between clocks, but a way to accept expired tokens.
 const MAX_LEEWAY: Duration = Duration::from_secs(60 * 60);
 
-type Claims = Map<String, Value>;
-
 #[derive(Clone)]
 pub(super) struct Jwt {
     pub issuer: String,
-    pub audiences: Vec<String>,
+    /// How tokens may spell it.
+    issuers: Vec<String>,
+    pub rules: ClaimRules,
     pub algorithms: Option<Vec<String>>,
     pub leeway: Duration,
     pub schedule: Schedule,
@@ -31,14 +32,23 @@ pub(super) struct Jwt {
 }
 
 impl Jwt {
-    pub fn new(audience: String, issuer: String, jwks_url: String) -> Self {
+    /// With no `jwks_url`, the issuer's metadata names it.
+    pub fn new(audience: String, issuer: String, jwks_url: Option<String>) -> Self {
+        let (source, issuers) = match jwks_url {
+            Some(url) => (secure_url("JWKS", &url).map(KeySource::Jwks), vec![issuer.clone()]),
+            None => {
+                let bare = issuer.strip_suffix('/').unwrap_or(&issuer);
+                (secure_url("issuer", &issuer).map(KeySource::Issuer), vec![bare.into(), format!("{bare}/")])
+            }
+        };
         Self {
             issuer,
-            audiences: vec![audience],
+            issuers,
+            rules: ClaimRules::new(audience),
             algorithms: None,
             leeway: DEFAULT_LEEWAY,
             schedule: Schedule::default(),
-            keys: secure_url("JWKS", &jwks_url).and_then(KeyCache::new).map(Arc::new),
+            keys: source.and_then(KeyCache::new).map(Arc::new),
         }
     }
 
@@ -52,7 +62,7 @@ impl Jwt {
         let checks = [
             (self.issuer.is_empty(), "the issuer must not be empty"),
             (self.algorithms.as_ref().is_some_and(Vec::is_empty), "`Auth::algorithms` is empty"),
-            (self.audiences.is_empty(), "`Auth::audiences` is empty"),
+            (self.rules.audiences.is_empty(), "`Auth::audiences` is empty"),
             (self.leeway > MAX_LEEWAY, "`Auth::leeway` must be an hour or less"),
             (
                 self.schedule.interval > self.schedule.lifetime,
@@ -80,7 +90,7 @@ impl Jwt {
         let verdict = cache
             .find(self.schedule, fetch_limit, |key| decode(token, &header, key, &validation))
             .await?;
-        verdict.map(caller_from)
+        self.rules.read(verdict?, header.typ.as_deref())
     }
 
     fn allows(&self, algorithm: Algorithm) -> bool {
@@ -93,9 +103,10 @@ impl Jwt {
     fn validation(&self, algorithm: Algorithm) -> Validation {
         let mut validation = Validation::new(algorithm);
         // The library compares a claim only if it is present.
-        validation.set_required_spec_claims(&["iss", "aud", "exp", "sub"]);
-        validation.set_issuer(&[&self.issuer]);
-        validation.set_audience(&self.audiences);
+        validation.set_required_spec_claims(&["iss", "exp", "sub"]);
+        validation.set_issuer(&self.issuers);
+        // `ClaimRules` does that.
+        validation.validate_aud = false;
         validation.validate_nbf = true;
         validation.leeway = self.leeway.as_secs();
         validation
@@ -121,20 +132,8 @@ fn decode(
         ErrorKind::ExpiredSignature => "the token has expired",
         ErrorKind::ImmatureSignature => "the token is not valid yet",
         ErrorKind::InvalidIssuer => "the token is from another issuer",
-        ErrorKind::InvalidAudience => "the token is for another audience",
-        ErrorKind::MissingRequiredClaim(_) => "the token needs the claims iss, aud, exp and sub",
+        ErrorKind::MissingRequiredClaim(_) => return Some(Err(INCOMPLETE)),
         _ => "the token is malformed",
     };
     Some(Err(TokenFault::InvalidToken(reason)))
-}
-
-fn caller_from(claims: Claims) -> Caller {
-    let subject = claims.get("sub").and_then(Value::as_str).unwrap_or_default();
-    // Issuers differ in both the name and the shape of this claim.
-    let scopes: Vec<&str> = match claims.get("scope").or_else(|| claims.get("scp")) {
-        Some(Value::String(scopes)) => scopes.split(' ').filter(|s| !s.is_empty()).collect(),
-        Some(Value::Array(scopes)) => scopes.iter().filter_map(Value::as_str).collect(),
-        _ => Vec::new(),
-    };
-    Caller::new(subject).with_scopes(scopes).with_claims(claims)
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use reqwest::Url;
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
@@ -61,8 +60,8 @@ impl Known {
 }
 
 impl KeyCache {
-    pub fn new(url: Url) -> Result<Self, String> {
-        let source = KeySource::new(url)
+    pub fn new(source: KeySource) -> Result<Self, String> {
+        source.check()
             .map_err(|error| format!("cannot set up the client for the JWKS: {error:#}"))?;
         Ok(Self { source, known: Mutex::default(), turn: Arc::default() })
     }

@@ -1,6 +1,7 @@
 //! The server as an OAuth resource server: who is calling, and what a refused client is told.
 
 mod caller;
+mod claims;
 mod denial;
 mod fetch;
 mod jwt;
@@ -68,8 +69,20 @@ impl Auth {
         issuer: impl Into<String>,
         jwks_url: impl Into<String>,
     ) -> Self {
-        let (resource_url, issuer) = (resource_url.into(), issuer.into());
-        let jwt = Jwt::new(resource_url.clone(), issuer, jwks_url.into());
+        let resource_url = resource_url.into();
+        let jwt = Jwt::new(resource_url.clone(), issuer.into(), Some(jwks_url.into()));
+        Self::new(resource_url, Check::Jwt(Box::new(jwt)))
+    }
+
+    /// Like [`jwt`](Self::jwt), with the keys that the issuer's metadata names. That is read when the
+    /// first token comes, so the server starts also while the issuer is down.
+    ///
+    /// ```
+    /// let auth = mcp::Auth::discover("https://notes.example.com/mcp", "https://login.example.com");
+    /// ```
+    pub fn discover(resource_url: impl Into<String>, issuer: impl Into<String>) -> Self {
+        let resource_url = resource_url.into();
+        let jwt = Jwt::new(resource_url.clone(), issuer.into(), None);
         Self::new(resource_url, Check::Jwt(Box::new(jwt)))
     }
 
@@ -139,6 +152,14 @@ impl Auth {
         self
     }
 
+    /// Lists also the handlers that a caller lacks scopes for. A call of one is still refused, with a
+    /// challenge by which the client asks the person for those scopes.
+    #[must_use]
+    pub fn allow_step_up(mut self) -> Self {
+        self.scopes.allows_step_up = true;
+        self
+    }
+
     /// How long the verifier, or a fetch of the keys, may take. The default is 10 seconds.
     #[must_use]
     pub fn timeout(mut self, limit: Duration) -> Self {
@@ -149,7 +170,21 @@ impl Auth {
     /// The audiences of which a JWT must name one, in place of the resource URL.
     #[must_use]
     pub fn audiences(self, audiences: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.for_jwt("audiences", |jwt| jwt.audiences = strings(audiences))
+        self.for_jwt("audiences", |jwt| jwt.rules.audiences = strings(audiences))
+    }
+
+    /// The claim that must hold one of the [`audiences`](Self::audiences), in place of `aud`. Amazon
+    /// Cognito's is `client_id`.
+    #[must_use]
+    pub fn audience_claim(self, name: impl Into<String>) -> Self {
+        self.for_jwt("audience_claim", |jwt| jwt.rules.audience_claim = name.into())
+    }
+
+    /// The claims that together give a caller's scopes, in place of `scope` or `scp`. Microsoft Entra
+    /// has `roles`, and Auth0 `permissions`.
+    #[must_use]
+    pub fn scope_claims(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.for_jwt("scope_claims", |jwt| jwt.rules.scope_claims = Some(strings(names)))
     }
 
     /// The algorithms that a JWT may be signed with. The default is all that are supported: RS256,
@@ -188,6 +223,14 @@ impl Auth {
             )),
         }
         self
+    }
+
+    pub(crate) fn allows_step_up(&self) -> bool {
+        self.scopes.allows_step_up
+    }
+
+    pub(crate) fn clock_leeway(&self) -> Duration {
+        if let Check::Jwt(jwt) = &self.check { jwt.leeway } else { Duration::ZERO }
     }
 
     /// What is wrong with the settings.

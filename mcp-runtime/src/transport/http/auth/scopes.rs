@@ -10,6 +10,7 @@ pub(super) struct Scopes {
     pub required: Vec<String>,
     pub advertised: Option<Vec<String>>,
     pub implied: BTreeMap<String, Vec<String>>,
+    pub allows_step_up: bool,
 }
 
 impl Scopes {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::challenge::Demand;
 use super::fetch::Fetcher;
 use crate::json;
-use crate::transport::web;
+use crate::transport::web::{self, is_same_issuer};
 
 pub(super) struct Discovered {
     /// As the server spells it.
@@ -84,12 +84,7 @@ pub(super) async fn discover(
 
 async fn read_issuer(fetcher: &Fetcher, id: &str) -> Result<Issuer> {
     let url = fetcher.checked("issuer", id)?;
-    let (origin, path) = (url.origin().ascii_serialization(), path_of(&url));
-    let places = [
-        format!("{origin}/.well-known/oauth-authorization-server{path}"),
-        format!("{origin}/.well-known/openid-configuration{path}"),
-        format!("{origin}{path}/.well-known/openid-configuration"),
-    ];
+    let places = web::issuer_metadata_places(&url);
     let metadata = first_document(fetcher, "issuer metadata", places).await?;
     let issuer =
         Issuer(metadata.with_context(|| format!("the issuer {url} publishes no metadata"))?);
@@ -139,11 +134,6 @@ async fn first_document(
         }
     }
     Ok(None)
-}
-
-/// Some large issuers are listed with a final slash and call themselves without, or the reverse.
-pub(super) fn is_same_issuer(one: &str, other: &str) -> bool {
-    one.strip_suffix('/').unwrap_or(one) == other.strip_suffix('/').unwrap_or(other)
 }
 
 /// Whether the server is the resource, or lies under it.

@@ -6,7 +6,8 @@ use http::{HeaderValue, Method};
 use reqwest::{Request, Url};
 use serde_json::json;
 
-use super::discovery::{Issuer, is_same_issuer};
+use super::discovery::{Issuer};
+use crate::transport::web::is_same_issuer;
 use super::fetch::Fetcher;
 use super::login::{Authentication, Login, Registration};
 use super::settings::OAuth;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::discovery::is_same_issuer;
+use crate::transport::web::is_same_issuer;
 use super::fetch::Fetcher;
 use super::grants::{Grants, Refusal};
 use super::login::Login;
