@@ -55,8 +55,8 @@ impl Database {
 /// Run one SQL statement, and give its rows.
 #[mcp::tool(job, destructive)]
 fn query(sql: &str, database: State<Database>, ctx: Context) -> mcp::Result<Vec<Vec<Value>>> {
-    let database = database.lock();
-    let connection = database.as_ref().context("the database is closed")?;
+    let mut database = database.lock();
+    let connection = database.as_mut().context("the database is closed")?;
     // SQLite asks this every few steps, and rolls the statement back at a `true`.
     let watched = ctx.clone();
     connection.progress_handler(10_000, Some(move || watched.is_cancelled()))?;
@@ -64,7 +64,8 @@ fn query(sql: &str, database: State<Database>, ctx: Context) -> mcp::Result<Vec<
 
     let mut statement = connection.prepare(sql)?;
     let columns = statement.column_count();
-    let rows = statement.query_map((), |row| (0..columns).map(|at| row.get_ref(at).map(to_json)).collect())?;
+    let rows = statement
+        .query_map((), |row| (0..columns).map(|at| row.get_ref(at).map(to_json)).collect())?;
     let mut rows: Vec<_> = rows.take(MOST_ROWS + 1).collect::<Result<_, _>>()?;
     if rows.len() > MOST_ROWS {
         ctx.warning(format!("Only the first {MOST_ROWS} rows are shown."));
@@ -85,7 +86,8 @@ fn to_json(value: ValueRef<'_>) -> Value {
 
 fn main() -> mcp::Result<ExitCode> {
     let args = Args::parse();
-    let database = Database::open(&args.database).with_context(|| format!("cannot open {}", args.database.display()))?;
+    let database = Database::open(&args.database)
+        .with_context(|| format!("cannot open {}", args.database.display()))?;
     Ok(Server::new("sqlite", "1.0.0")
         .description("Runs SQL on one database.")
         .tools(mcp::tools![query])

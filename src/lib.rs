@@ -66,6 +66,9 @@ mod policy {}
 #[doc = include_str!("../docs/gateway.md")]
 mod gateway {}
 
+#[doc = include_str!("../docs/installing.md")]
+mod installing {}
+
 #[doc = include_str!("../docs/testing.md")]
 mod testing {}
 

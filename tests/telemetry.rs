@@ -38,8 +38,12 @@ type Metrics = BTreeMap<String, (String, f64, BTreeMap<String, BTreeSet<String>>
 
 fn read(exporter: &InMemoryMetricExporter) -> Metrics {
     let (mut all, exported) = (Metrics::new(), exporter.get_finished_metrics().unwrap());
-    for metric in exported.iter().flat_map(|one| one.scope_metrics()).flat_map(|scope| scope.metrics()) {
-        let AggregatedMetrics::F64(MetricData::Histogram(histogram)) = metric.data() else { panic!("{metric:?}") };
+    for metric in
+        exported.iter().flat_map(|one| one.scope_metrics()).flat_map(|scope| scope.metrics())
+    {
+        let AggregatedMetrics::F64(MetricData::Histogram(histogram)) = metric.data() else {
+            panic!("{metric:?}")
+        };
         let (unit, sum, labels) = all.entry(metric.name().into()).or_default();
         *unit = metric.unit().into();
         for point in histogram.data_points() {
@@ -62,9 +66,15 @@ async fn one_trace_runs_through_a_gateway_and_labels_stay_few() {
     tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer)).unwrap();
 
     let upstream = Server::new("upstream", "1").tools(mcp::tools![work, fail, parent]);
-    let hub = Server::new("hub", "1").mount("up", Client::builder().connect_server(upstream).await.unwrap());
+    let hub = Server::new("hub", "1")
+        .mount("up", Client::builder().connect_server(upstream).await.unwrap());
     let client = Client::builder().connect_server(hub).await.unwrap();
-    client.call("up_work", ()).into_future().instrument(tracing::info_span!("program")).await.unwrap();
+    client
+        .call("up_work", ())
+        .into_future()
+        .instrument(tracing::info_span!("program"))
+        .await
+        .unwrap();
     assert!(client.call("up_fail", ()).await.unwrap().is_error());
     let own = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
     let seen = client.call("up_parent", ()).meta("traceparent", own).await.unwrap().text();
@@ -83,8 +93,12 @@ async fn one_trace_runs_through_a_gateway_and_labels_stay_few() {
 
     let spans = spans.get_finished_spans().unwrap();
     let innermost = spans.iter().find(|span| span.name == "inside");
-    let line = std::iter::successors(innermost, |child| spans.iter().find(|span| span.span_context.span_id() == child.parent_span_id));
-    let line: Vec<_> = line.map(|span| (&*span.name, span.span_kind.clone(), span.span_context.trace_id())).collect();
+    let line = std::iter::successors(innermost, |child| {
+        spans.iter().find(|span| span.span_context.span_id() == child.parent_span_id)
+    });
+    let line: Vec<_> = line
+        .map(|span| (&*span.name, span.span_kind.clone(), span.span_context.trace_id()))
+        .collect();
     let expected = [
         ("inside", SpanKind::Internal),
         ("tools/call work", SpanKind::Server),
@@ -94,19 +108,37 @@ async fn one_trace_runs_through_a_gateway_and_labels_stay_few() {
         ("program", SpanKind::Internal),
     ];
     assert_eq!(line, expected.map(|(name, kind)| (name, kind, line[0].2)));
-    assert!(spans.iter().filter(|span| span.name.ends_with("fail")).all(|span| matches!(span.status, Status::Error { .. })));
+    assert!(
+        spans
+            .iter()
+            .filter(|span| span.name.ends_with("fail"))
+            .all(|span| matches!(span.status, Status::Error { .. }))
+    );
 
     meters.force_flush().unwrap();
     let metrics = read(&metrics);
     let names = ["client.operation", "client.session", "server.operation", "server.session"];
-    assert_eq!(Vec::from_iter(metrics.keys().cloned()), names.map(|name| format!("mcp.{name}.duration")));
+    assert_eq!(
+        Vec::from_iter(metrics.keys().cloned()),
+        names.map(|name| format!("mcp.{name}.duration"))
+    );
     assert!(metrics.values().all(|(unit, sum, _)| unit == "s" && *sum >= 2.0));
-    let (server, client) = (&metrics["mcp.server.operation.duration"].2, &metrics["mcp.client.operation.duration"].2);
-    assert_eq!(Vec::from_iter(&server["gen_ai.tool.name"]), ["_OTHER", "fail", "parent", "up_fail", "up_parent", "up_work", "work"]);
+    let (server, client) =
+        (&metrics["mcp.server.operation.duration"].2, &metrics["mcp.client.operation.duration"].2);
+    assert_eq!(
+        Vec::from_iter(&server["gen_ai.tool.name"]),
+        ["_OTHER", "fail", "parent", "up_fail", "up_parent", "up_work", "work"]
+    );
     assert!(client["gen_ai.tool.name"].len() <= 1001);
     for labels in [server, client] {
         assert!(labels["mcp.method.name"].iter().all(|method| !method.starts_with("unknown")));
-        assert_eq!(Vec::from_iter(&labels["rpc.response.status_code"]), ["-32601", "-32602", "_OTHER"]);
-        assert!(labels["error.type"].contains("tool_error") && labels["mcp.protocol.version"].contains("2026-07-28"));
+        assert_eq!(
+            Vec::from_iter(&labels["rpc.response.status_code"]),
+            ["-32601", "-32602", "_OTHER"]
+        );
+        assert!(
+            labels["error.type"].contains("tool_error")
+                && labels["mcp.protocol.version"].contains("2026-07-28")
+        );
     }
 }

@@ -19,8 +19,10 @@ fn token(key: &SigningKey, claims: Value) -> String {
 async fn publishing(keys: &KeyServer, changes: Value) -> String {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let issuer = format!("http://{}/tenant", listener.local_addr().unwrap());
-    let metadata = changed(json!({"issuer": format!("{issuer}/"), "jwks_uri": keys.url}), changes).to_string();
-    let router = axum::Router::new().route("/tenant/.well-known/openid-configuration", axum::routing::get(async || metadata));
+    let metadata =
+        changed(json!({"issuer": format!("{issuer}/"), "jwks_uri": keys.url}), changes).to_string();
+    let router = axum::Router::new()
+        .route("/tenant/.well-known/openid-configuration", axum::routing::get(async || metadata));
     tokio::spawn(axum::serve(listener, router).into_future());
     issuer
 }
@@ -33,7 +35,11 @@ async fn keys_are_discovered_but_only_through_the_issuers_own_metadata() {
     let endpoint = Endpoint::serve(server(Auth::discover(RESOURCE, &issuer))).await;
     endpoint.whoami(&token(&key, json!({"iss": format!("{issuer}/")}))).await.assert_accepted();
     endpoint.whoami(&key.token()).await.assert_invalid("another issuer");
-    for changes in [json!({"issuer": "https://other.test"}), json!({"jwks_uri": null}), json!({"jwks_uri": "file:///keys"})] {
+    for changes in [
+        json!({"issuer": "https://other.test"}),
+        json!({"jwks_uri": null}),
+        json!({"jwks_uri": "file:///keys"}),
+    ] {
         let issuer = publishing(&keys, changes).await;
         let endpoint = Endpoint::serve(server(Auth::discover(RESOURCE, &issuer))).await;
         endpoint.whoami(&token(&key, json!({"iss": issuer}))).await.assert_unavailable();
@@ -48,8 +54,17 @@ async fn an_audience_may_differ_by_a_final_slash_and_the_case_of_its_host_alone(
     for audience in ["https://notes.example.test/mcp/", "HTTPS://Notes.Example.TEST/mcp"] {
         endpoint.whoami(&token(&key, json!({"aud": [7, audience]}))).await.assert_accepted();
     }
-    for audience in ["https://notes.example.test/MCP", "https://notes.example.test/mcp//", "https://notes.example.test", "http://notes.example.test/mcp", ""] {
-        endpoint.whoami(&token(&key, json!({"aud": audience}))).await.assert_invalid("another audience");
+    for audience in [
+        "https://notes.example.test/MCP",
+        "https://notes.example.test/mcp//",
+        "https://notes.example.test",
+        "http://notes.example.test/mcp",
+        "",
+    ] {
+        endpoint
+            .whoami(&token(&key, json!({"aud": audience})))
+            .await
+            .assert_invalid("another audience");
     }
 }
 
@@ -58,8 +73,13 @@ async fn other_claims_count_only_when_they_are_named() {
     let key = SigningKey::new("ES256", "a");
     let (_, keys) = trusting(&[&key.jwk]).await;
     let serve = async |auth| Endpoint::serve(server(auth)).await;
-    let cognito = |client| token(&key, json!({"aud": null, "client_id": client, "token_use": "access"}));
-    serve(keys.auth().audiences(["c1"])).await.whoami(&cognito("c1")).await.assert_invalid("needs the claims");
+    let cognito =
+        |client| token(&key, json!({"aud": null, "client_id": client, "token_use": "access"}));
+    serve(keys.auth().audiences(["c1"]))
+        .await
+        .whoami(&cognito("c1"))
+        .await
+        .assert_invalid("needs the claims");
     let endpoint = serve(keys.auth().audiences(["c1"]).audience_claim("client_id")).await;
     endpoint.whoami(&cognito("c1")).await.assert_accepted();
     endpoint.whoami(&cognito("c2")).await.assert_invalid("another audience");
@@ -79,7 +99,9 @@ async fn an_id_token_is_refused_and_an_access_token_that_resembles_one_is_not() 
     let key = SigningKey::new("ES256", "a");
     let (_, keys) = trusting(&[&key.jwk]).await;
     let endpoint = Endpoint::serve(server(keys.auth().audiences(["c1"]))).await;
-    let send = async |header, claims| endpoint.whoami(&key.token_with(header, changed(claims, json!({"aud": "c1"})))).await;
+    let send = async |header, claims| {
+        endpoint.whoami(&key.token_with(header, changed(claims, json!({"aud": "c1"})))).await
+    };
     for claims in [
         json!({"nonce": "n"}),
         json!({"at_hash": "h", "scope": "openid"}),
@@ -90,7 +112,11 @@ async fn an_id_token_is_refused_and_an_access_token_that_resembles_one_is_not() 
     ] {
         send(json!({}), claims).await.assert_invalid("ID token");
     }
-    for claims in [json!({}), json!({"nonce": "n", "typ": "Bearer"}), json!({"azp": "c1", "name": "n", "scp": "read"})] {
+    for claims in [
+        json!({}),
+        json!({"nonce": "n", "typ": "Bearer"}),
+        json!({"azp": "c1", "name": "n", "scp": "read"}),
+    ] {
         send(json!({}), claims).await.assert_accepted();
     }
     send(json!({"typ": "at+jwt"}), json!({"auth_time": 1})).await.assert_accepted();
@@ -113,7 +139,9 @@ fn draft(title: String) -> String {
 #[tokio::test]
 async fn with_step_up_a_scoped_tool_is_listed_and_its_call_asks_for_the_scope() {
     let auth = readable_tokens().required_scopes(["read"]).allow_step_up();
-    let endpoint = Endpoint::serve(server(auth).tools(mcp::tools![edit]).resources(mcp::resources![draft])).await;
+    let endpoint =
+        Endpoint::serve(server(auth).tools(mcp::tools![edit]).resources(mcp::resources![draft]))
+            .await;
     let list = async |method| endpoint.request("user.a.read", method, json!({})).await.result();
     assert_eq!(list("tools/list").await["tools"][1]["name"], "edit");
     assert_eq!(list("resources/list").await["resources"], json!([]));
@@ -133,7 +161,9 @@ async fn slow(ctx: Context) -> &'static str {
 async fn streams_end_with_their_token_and_a_running_call_finishes() {
     let key = SigningKey::new("ES256", "a");
     let (_, keys) = trusting(&[&key.jwk]).await;
-    let endpoint = Endpoint::serve(server(keys.auth()).tools(mcp::tools![slow]).body_timeout(Duration::MAX)).await;
+    let endpoint =
+        Endpoint::serve(server(keys.auth()).tools(mcp::tools![slow]).body_timeout(Duration::MAX))
+            .await;
     let token = token(&key, json!({"exp": now() + 600}));
     let session = endpoint.initialize(&token).await;
     let post = |method, params| modern(endpoint.with_token(Method::POST, &token), method, params);
@@ -155,5 +185,7 @@ async fn streams_end_with_their_token_and_a_running_call_finishes() {
         tokio::time::timeout(Duration::from_secs(60), stream).await.unwrap().unwrap().unwrap();
     }
     skip(Duration::from_secs(3000)).await;
-    assert!(String::from_utf8_lossy(&bodies.remove(0).await.unwrap().unwrap()).contains("finished"));
+    assert!(
+        String::from_utf8_lossy(&bodies.remove(0).await.unwrap().unwrap()).contains("finished")
+    );
 }

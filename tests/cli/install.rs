@@ -46,7 +46,8 @@ fn read(file: &Path) -> String {
     fs::read_to_string(file).unwrap()
 }
 
-const APPLICATIONS: &str = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".config" };
+const APPLICATIONS: &str =
+    if cfg!(target_os = "macos") { "Library/Application Support" } else { ".config" };
 
 #[tokio::test]
 async fn each_host_gets_an_entry_that_starts_the_server_and_twice_is_as_once() {
@@ -61,7 +62,8 @@ async fn each_host_gets_an_entry_that_starts_the_server_and_twice_is_as_once() {
         ("opencode", ".config/opencode/opencode.json", Some(r#""timeout": 300000"#)),
     ] {
         let (file, secret) = (home.folder.path().join(file), "a=\"hunter2'\n\\");
-        let install = ["install", host, "--env", &format!("KEY={secret}"), "--", "two words", "--flag"];
+        let install =
+            ["install", host, "--env", &format!("KEY={secret}"), "--", "two words", "--flag"];
         let printed = home.run(&[&install[..2], &["--print"], &install[2..]].concat()).await;
         assert!(printed.success().contains("hunter2") && !file.exists());
         let ran = home.run(&install).await;
@@ -71,8 +73,13 @@ async fn each_host_gets_an_entry_that_starts_the_server_and_twice_is_as_once() {
         let command = config.server("fixture").unwrap().command().unwrap();
         assert_eq!(command.get_program(), home.program);
         assert_eq!(command.get_args().collect::<Vec<_>>(), ["two words", "--flag"]);
-        let value = |name: &str| command.get_envs().find(|(own, _)| *own == name).and_then(|(_, value)| value?.to_str());
-        assert_eq!((value("KEY"), value("MCP_JOB_WINDOW")), (Some(secret), timeout.and(Some("4m"))));
+        let value = |name: &str| {
+            command.get_envs().find(|(own, _)| *own == name).and_then(|(_, value)| value?.to_str())
+        };
+        assert_eq!(
+            (value("KEY"), value("MCP_JOB_WINDOW")),
+            (Some(secret), timeout.and(Some("4m")))
+        );
         let once = read(&file);
         assert!(once.contains(timeout.unwrap_or_default()), "{once}");
         assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
@@ -90,7 +97,9 @@ async fn nothing_else_changes_in_a_file_and_uninstalling_restores_it() {
     let json = "// Mine.\n{\n\t\"z\": 1.50, /* why */\n\t\"mcpServers\": {\n\t\t// The first.\n\t\t\"other\": {\"command\": \"\\u00e9\"},\n\t},\n\t\"a\": []\n}\n";
     let toml = "# Mine.\nz = 0x10 # why\n\n[mcp_servers.other]\ncommand = 'x'\n\n[a]\n# b = 1\n";
     let home = Home::new();
-    for (host, name, text) in [("cursor", ".cursor/mcp.json", json), ("codex", ".codex/config.toml", toml)] {
+    for (host, name, text) in
+        [("cursor", ".cursor/mcp.json", json), ("codex", ".codex/config.toml", toml)]
+    {
         for text in [text.into(), text.replace('\n', "\r\n"), format!("\u{feff}{text}")] {
             let (real, link) = (home.write("dotfiles/real", &text), home.write(name, ""));
             fs::set_permissions(&real, PermissionsExt::from_mode(0o640)).unwrap();
@@ -100,7 +109,10 @@ async fn nothing_else_changes_in_a_file_and_uninstalling_restores_it() {
 
             let changed = read(&real);
             let mut lines = changed.split_inclusive('\n');
-            assert!(text.split_inclusive('\n').all(|line| lines.any(|kept| kept == line)), "{changed}");
+            assert!(
+                text.split_inclusive('\n').all(|line| lines.any(|kept| kept == line)),
+                "{changed}"
+            );
             assert!(changed.contains("fixture") && link.is_symlink());
             assert_eq!(real.metadata().unwrap().permissions().mode() & 0o777, 0o640);
             home.run(&["uninstall", host]).await.success();
@@ -128,7 +140,16 @@ async fn files_of_every_shape_are_taken() {
         let file = home.write(name, text);
         let ran = home.run(&["install", host, "--force"]).await;
         assert_eq!(ran.code, Some(0), "{text}: {ran:?}");
-        assert_eq!(mcp::Config::read(&file).unwrap().server("fixture").unwrap().command().unwrap().get_program(), home.program);
+        assert_eq!(
+            mcp::Config::read(&file)
+                .unwrap()
+                .server("fixture")
+                .unwrap()
+                .command()
+                .unwrap()
+                .get_program(),
+            home.program
+        );
         home.run(&["uninstall", host]).await.success();
         assert!(!read(&file).contains("fixture"), "{}", read(&file));
     }
@@ -159,14 +180,19 @@ async fn what_cannot_be_changed_safely_is_left_alone() {
         ran.assert_failed(1, cause);
         assert!(!ran.stderr.contains("hunter2"));
     }
-    Home::with_program("${HOME}").run(&["install", "cursor"]).await.assert_failed(1, "move the executable");
+    Home::with_program("${HOME}")
+        .run(&["install", "cursor"])
+        .await
+        .assert_failed(1, "move the executable");
 }
 
 #[tokio::test]
 async fn the_window_and_the_timeout_suit_each_other_and_a_persons_own_settings_stay() {
     let home = Home::new();
-    let entry = json!({"command": home.program, "trust": true, "timeout": 100_000, "env": {"A": "b"}});
-    let file = home.write(".gemini/settings.json", json!({"mcpServers": {"fixture": entry}}).to_string());
+    let entry =
+        json!({"command": home.program, "trust": true, "timeout": 100_000, "env": {"A": "b"}});
+    let file =
+        home.write(".gemini/settings.json", json!({"mcpServers": {"fixture": entry}}).to_string());
     for (options, window, timeout) in [
         (&[][..], "1m 20s", 100_000),
         (&["--env", "MCP_JOB_WINDOW=10s"], "10s", 100_000),

@@ -16,7 +16,8 @@ async fn answer_to(url: &str, request: &str) -> String {
 
 #[tokio::test]
 async fn health_needs_no_token_or_known_host_and_the_rest_needs_both() {
-    let options = ["--http", "127.0.0.1:0", "--allow-host", "a.test", "--allow-origin", "https://b.test"];
+    let options =
+        ["--http", "127.0.0.1:0", "--allow-host", "a.test", "--allow-origin", "https://b.test"];
     let mut server = fixture(&options).env("FIXTURE", "guarded").spawn().unwrap();
     let url = url_of(&mut server).await;
     for (request, status) in [
@@ -41,7 +42,14 @@ async fn the_trace_shows_both_directions_masked_and_cut_and_only_on_request() {
     let by_flag = run(&mut through_binary(&[&["--trace"], &call[..]].concat())).await;
     let by_variable = run(fixture(&call).env("RUST_LOG", "mcp::wire=trace")).await;
     for (ran, peer) in [(&by_flag, "server"), (&by_variable, "client")] {
-        for part in [&*format!("to {peer}: {{"), &format!("from {peer}: {{"), "tools/call", "(10000 bytes)", "[redacted]", r#""result":"#] {
+        for part in [
+            &*format!("to {peer}: {{"),
+            &format!("from {peer}: {{"),
+            "tools/call",
+            "(10000 bytes)",
+            "[redacted]",
+            r#""result":"#,
+        ] {
             assert!(ran.stderr.contains(part), "no {part} in {}", ran.stderr);
         }
         assert!(ran.success().contains("hunter2") && !ran.stderr.contains("hunter2"));
@@ -52,7 +60,8 @@ async fn the_trace_shows_both_directions_masked_and_cut_and_only_on_request() {
 #[tokio::test]
 async fn on_http_the_trace_hides_the_token_in_json_and_in_streams() {
     let mut command = fixture(&["--http", "127.0.0.1:0"]);
-    let mut server = command.env("FIXTURE", "guarded").env("RUST_LOG", "mcp::wire=trace").spawn().unwrap();
+    let mut server =
+        command.env("FIXTURE", "guarded").env("RUST_LOG", "mcp::wire=trace").spawn().unwrap();
     let url = url_of(&mut server).await;
     let client = Client::builder().bearer_token("right-token").connect_http(&url).await.unwrap();
     client.call("echo", json!({"text": "marked right-token"})).await.unwrap();

@@ -14,7 +14,8 @@ use tokio::time::timeout;
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 static EXECUTABLES: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
-    let examples = ["cli-fixture", "documents", "downloads", "notes", "sqlite", "tenants", "tracker"];
+    let examples =
+        ["cli-fixture", "documents", "downloads", "notes", "sqlite", "tenants", "tracker"];
     let targets = examples.map(|name| format!("--example={name}"));
     crate::executables::build(targets.into_iter().chain(["--bin=mcp".into()]))
 });

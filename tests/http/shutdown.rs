@@ -112,7 +112,8 @@ async fn a_slow_reader_has_the_drain_period_to_take_a_long_answer() {
 async fn health_fails_while_a_mounted_service_drains_and_its_hook_runs_after_that() {
     let ((server, probe), (closed, mut is_closed)) = (probed(), tokio::sync::oneshot::channel());
     let handle = server.handle();
-    let client = Endpoint::in_process(server.on_shutdown(async || closed.send(()).unwrap())).client(MODERN);
+    let client =
+        Endpoint::in_process(server.on_shutdown(async || closed.send(()).unwrap())).client(MODERN);
     let health = async || client.http(http::Method::GET).path("/healthz").send().await.status;
     let (call, _) = start_chatty(&client, "a").await;
     assert_eq!(health().await, 200);

@@ -138,7 +138,7 @@ fn endless_empty_pages_fail_the_list() {
 #[test]
 fn endless_full_pages_fail_the_list() {
     assert_survives(&LINKS, "list", &["Protocol", "max_message_size"], |reply| {
-        page(reply, &messages::repeated(r#"{"name":"t","inputSchema":{"type":"object"}}"#, 100_000))
+        page(reply, &messages::repeated(r#"{"name":"t","inputSchema":{"type":"object"}}"#, 20_000))
     });
 }
 

@@ -53,7 +53,8 @@ async fn with_many_connections_they_wait_for_a_shutdown_and_for_the_last() {
     let server = server(&events);
     Peer::connect(server.clone(), MODERN).await.close().await;
     sleep(Duration::from_secs(100)).await;
-    let (_idle, mut busy) = (Peer::connect(server.clone(), MODERN).await, Peer::connect(server.clone(), MODERN).await);
+    let (_idle, mut busy) =
+        (Peer::connect(server.clone(), MODERN).await, Peer::connect(server.clone(), MODERN).await);
     busy.start_call("query", json!({})).await;
     sleep(Duration::from_secs(1)).await;
     server.handle().shutdown();

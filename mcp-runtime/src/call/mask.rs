@@ -124,5 +124,7 @@ fn names_a_credential(key: &str) -> bool {
     ];
     let key = key.replace(['_', '-', '.', ' '], "").to_ascii_lowercase();
     // These two only say which request a notification is about.
-    ENDINGS.iter().any(|ending| key.ends_with(ending)) && key != "progresstoken" && key != "mcpruntime/logtoken"
+    ENDINGS.iter().any(|ending| key.ends_with(ending))
+        && key != "progresstoken"
+        && key != "mcpruntime/logtoken"
 }

@@ -12,7 +12,8 @@ use crate::sync::Mutex;
 use crate::wire::Method;
 
 /// In seconds, as the conventions advise.
-const BUCKETS: [f64; 14] = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0];
+const BUCKETS: [f64; 14] =
+    [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0];
 /// Stands for any value that a peer could vary without end.
 const OTHER: &str = "_OTHER";
 const MOST_NAMES: usize = 1000;
@@ -28,15 +29,28 @@ impl Durations {
     /// `side` is `client` or `server`.
     pub fn of(side: &str) -> Self {
         let meter = opentelemetry::global::meter(env!("CARGO_PKG_NAME"));
-        let histogram = |of| meter.f64_histogram(format!("mcp.{side}.{of}.duration")).with_unit("s").with_boundaries(BUCKETS.into()).build();
+        let histogram = |of| {
+            meter
+                .f64_histogram(format!("mcp.{side}.{of}.duration"))
+                .with_unit("s")
+                .with_boundaries(BUCKETS.into())
+                .build()
+        };
         Self { operations: histogram("operation"), sessions: histogram("session") }
     }
 
     /// `name` is that of the tool or prompt, if the method has one.
-    pub fn time_operation(&self, method: Method, name: Option<&str>, revision: Revision, is_http: bool) -> Timing {
+    pub fn time_operation(
+        &self,
+        method: Method,
+        name: Option<&str>,
+        revision: Revision,
+        is_http: bool,
+    ) -> Timing {
         let mut timing = Timing::start(&self.operations, is_http);
         timing.set_revision(revision);
-        timing.label("mcp.method.name", if method == Method::Other { OTHER } else { method.name() });
+        timing
+            .label("mcp.method.name", if method == Method::Other { OTHER } else { method.name() });
         let name = || name.map_or(OTHER, bounded);
         match method {
             Method::Invoke(Kind::Tool) => {
@@ -86,17 +100,26 @@ impl Timing {
         self.label("mcp.protocol.version", revision.as_str());
     }
 
+    pub fn fail_as(&mut self, error_type: &str) {
+        self.error_type = Some(error_type.into());
+    }
+
     /// Only the codes that JSON-RPC reserves are few enough to be told apart.
     pub fn fail(&mut self, error: &Error) {
-        let code = error.code().map(|code| if (-32768..=-32000).contains(&code) { code.to_string() } else { OTHER.into() });
-        self.labels.extend(code.clone().map(|code| KeyValue::new("rpc.response.status_code", code)));
+        let code = error.code().map(|code| {
+            if (-32768..=-32000).contains(&code) { code.to_string() } else { OTHER.into() }
+        });
+        self.labels
+            .extend(code.clone().map(|code| KeyValue::new("rpc.response.status_code", code)));
         self.error_type = Some(code.unwrap_or_else(|| format!("{:?}", error.kind())));
     }
 }
 
 impl Drop for Timing {
     fn drop(&mut self) {
-        self.labels.extend(self.error_type.take().map(|error_type| KeyValue::new("error.type", error_type)));
+        self.labels.extend(
+            self.error_type.take().map(|error_type| KeyValue::new("error.type", error_type)),
+        );
         self.histogram.record(self.started.elapsed().as_secs_f64(), &self.labels);
     }
 }

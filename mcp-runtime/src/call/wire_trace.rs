@@ -28,7 +28,8 @@ impl WireTrace {
     /// `None` unless someone listens.
     #[inline]
     pub fn start(peer: &'static str, secrets: Option<&Secrets>) -> Option<Self> {
-        Self::is_on().then(|| Self { peer, secrets: secrets.map(Secrets::copy).unwrap_or_default().into() })
+        Self::is_on()
+            .then(|| Self { peer, secrets: secrets.map(Secrets::copy).unwrap_or_default().into() })
     }
 
     #[allow(dead_code, reason = "only HTTP has tokens")]
@@ -42,7 +43,9 @@ impl WireTrace {
 
     /// Takes one or more lines, or server-sent events.
     pub fn sent(&self, batch: &[u8]) {
-        let lines = batch.split(|byte| *byte == b'\n').map(|line| line.strip_prefix(b"data: ").unwrap_or(line));
+        let lines = batch
+            .split(|byte| *byte == b'\n')
+            .map(|line| line.strip_prefix(b"data: ").unwrap_or(line));
         for message in lines.filter(|line| matches!(line.first(), Some(b'{' | b'['))) {
             tracing::trace!(target: "mcp::wire", "to {}: {}", self.peer, self.shown(message));
         }
@@ -64,7 +67,9 @@ impl WireTrace {
         match value {
             Value::String(text) => {
                 // A structured result is repeated as text.
-                if let Some(mut inner) = text.starts_with(['{', '[']).then(|| parse(text.as_bytes())).flatten() {
+                if let Some(mut inner) =
+                    text.starts_with(['{', '[']).then(|| parse(text.as_bytes())).flatten()
+                {
                     self.secrets.with(None).value(&mut inner);
                     *text = inner.to_string();
                 }

@@ -46,9 +46,13 @@ impl Cli {
     /// Another subcommand is the program's own, and it has chosen to serve all the same.
     pub(super) fn mode(&self) -> Mode {
         match self.0.subcommand() {
-            Some((name @ ("install" | "uninstall"), matches)) => Mode::Install(InstallCommand::read(name, matches)),
+            Some((name @ ("install" | "uninstall"), matches)) => {
+                Mode::Install(InstallCommand::read(name, matches))
+            }
             Some(("bundle", matches)) => Mode::Bundle(BundleCommand::read(matches)),
-            Some((name, matches)) if grammar::subcommands().any(|own| own.get_name() == name) => Mode::Client(grammar::invocation(name, matches)),
+            Some((name, matches)) if grammar::subcommands().any(|own| own.get_name() == name) => {
+                Mode::Client(grammar::invocation(name, matches))
+            }
             _ => HttpOptions::read(&self.0).map_or(Mode::Stdio, Mode::Http),
         }
     }
@@ -59,7 +63,9 @@ impl Args for Cli {
         command
             .args(HttpOptions::grammar())
             .subcommands(grammar::subcommands())
-            .mut_subcommand("resume", |resume| resume.about("Follow a replica's task, through Redis"))
+            .mut_subcommand("resume", |resume| {
+                resume.about("Follow a replica's task, through Redis")
+            })
             .mut_subcommand("cancel", |cancel| cancel.about("Stop a replica's task, through Redis"))
             .subcommands(InstallCommand::grammar())
             .subcommand(BundleCommand::grammar())
@@ -74,7 +80,10 @@ impl FromArgMatches for Cli {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let cli = Self(matches.clone());
         if HttpOptions::read(matches).is_some() && !matches!(cli.mode(), Mode::Http(_)) {
-            return Err(clap::Error::raw(ErrorKind::ArgumentConflict, "--http cannot be used with a subcommand"));
+            return Err(clap::Error::raw(
+                ErrorKind::ArgumentConflict,
+                "--http cannot be used with a subcommand",
+            ));
         }
         Ok(cli)
     }

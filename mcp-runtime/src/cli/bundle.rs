@@ -25,7 +25,9 @@ pub(super) struct BundleCommand {
 
 impl BundleCommand {
     pub fn grammar() -> Command {
-        let is_bundle = |path: &str| path.ends_with(".mcpb").then(|| PathBuf::from(path)).ok_or("its name must end in .mcpb");
+        let is_bundle = |path: &str| {
+            path.ends_with(".mcpb").then(|| PathBuf::from(path)).ok_or("its name must end in .mcpb")
+        };
         Command::new("bundle")
             .about("Write an MCP Bundle with this executable")
             .arg(Arg::new("file").value_name("FILE.mcpb").required(true).value_parser(is_bundle))
@@ -34,19 +36,33 @@ impl BundleCommand {
     }
 
     pub fn read(matches: &ArgMatches) -> Self {
-        Self { file: one(matches, "file").unwrap_or_default(), author: one(matches, "author"), arguments: many(matches, "arguments").collect() }
+        Self {
+            file: one(matches, "file").unwrap_or_default(),
+            author: one(matches, "author"),
+            arguments: many(matches, "arguments").collect(),
+        }
     }
 
     pub fn run(&self, server: &Server) -> Result<ExitCode, Error> {
         let file = text::line(self.file.display());
-        self.write(server).map_err(|error| Error::setup(format!("cannot write {file}: {}", describe(error.as_ref()))))?;
-        let _ = writeln!(std::io::stdout(), "Wrote {file}, for {} on {}.", std::env::consts::OS, std::env::consts::ARCH);
+        self.write(server).map_err(|error| {
+            Error::setup(format!("cannot write {file}: {}", describe(error.as_ref())))
+        })?;
+        let _ = writeln!(
+            std::io::stdout(),
+            "Wrote {file}, for {} on {}.",
+            std::env::consts::OS,
+            std::env::consts::ARCH
+        );
         Ok(ExitCode::SUCCESS)
     }
 
     fn write(&self, server: &Server) -> anyhow::Result<()> {
         let executable = std::env::current_exe()?;
-        let name = executable.file_name().and_then(|name| name.to_str()).context("the executable's name is not UTF-8")?;
+        let name = executable
+            .file_name()
+            .and_then(|name| name.to_str())
+            .context("the executable's name is not UTF-8")?;
         let entry_point = format!("server/{name}");
         let folder = tempfile::tempdir_in(self.file.parent().unwrap_or(Path::new("")))?;
         let draft = folder.path().join("bundle");
@@ -61,7 +77,9 @@ impl BundleCommand {
 
     fn manifest(&self, server: &Server, entry_point: &str) -> Value {
         let (info, registry) = (&server.config.info, server.state.registry.read());
-        let tools = registry.all().filter(|one| one.kind == Kind::Tool && !one.is_helper && !one.app.is_app_only);
+        let tools = registry
+            .all()
+            .filter(|one| one.kind == Kind::Tool && !one.is_helper && !one.app.is_app_only);
         let tools: Vec<_> = tools.map(|tool| json!({ "name": &*tool.name, "description": tool.text("description").unwrap_or_default() })).collect();
         let platform = match std::env::consts::OS {
             "macos" => "darwin",

@@ -87,7 +87,10 @@ impl Server {
             .version(self.config.info.version().to_owned())
             .about("An MCP server. With no arguments, it serves one client on stdin and stdout.")
             .args_conflicts_with_subcommands(true);
-        Cli::from_arg_matches(&Cli::augment_args(command).try_get_matches_from(std::env::args_os().take(1).chain(words))?)
+        Cli::from_arg_matches(
+            &Cli::augment_args(command)
+                .try_get_matches_from(std::env::args_os().take(1).chain(words))?,
+        )
     }
 
     /// The program has opened what its hooks close, so they run also if nothing was served.
@@ -95,8 +98,15 @@ impl Server {
         let (owner, patience) = (self.owner.clone(), self.config.limits.shield_period);
         let outcome = match mode {
             Mode::Stdio => self.serve_stdio_as_program().await,
-            Mode::Http(http) => async { http.apply(self).serve_until_interrupted(http.bind().await?, &screen).await }.await,
-            Mode::Client(invocation) => Ok(session::run(Target::Own(Box::new(self)), invocation, screen).await),
+            Mode::Http(http) => {
+                async {
+                    http.apply(self).serve_until_interrupted(http.bind().await?, &screen).await
+                }
+                .await
+            }
+            Mode::Client(invocation) => {
+                Ok(session::run(Target::Own(Box::new(self)), invocation, screen).await)
+            }
             Mode::Install(command) => self.check().and_then(|()| command.run(&self)),
             Mode::Bundle(command) => self.check().and_then(|()| command.run(&self)),
         };

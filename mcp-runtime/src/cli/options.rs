@@ -12,7 +12,11 @@ pub(super) fn flag(name: &'static str, help: &'static str) -> Arg {
 
 /// Those with which a host is to start this executable.
 pub(super) fn server_arguments() -> Arg {
-    Arg::new("arguments").value_name("ARG").num_args(0..).last(true).help("The arguments to start it with, after `--`")
+    Arg::new("arguments")
+        .value_name("ARG")
+        .num_args(0..)
+        .last(true)
+        .help("The arguments to start it with, after `--`")
 }
 
 /// `None` also where the subcommand has no such option.

@@ -12,10 +12,10 @@ use tracing_subscriber::layer::{Layer, SubscriberExt};
 
 use super::text;
 use super::warnings::ShownWarnings;
-use crate::server::printed_targets;
 use crate::call::pace::{Pace, roughly};
 use crate::client::{Log, Progress};
 use crate::model::Level;
+use crate::server::printed_targets;
 use crate::sync::Mutex;
 
 /// The width of the longest common label, `progress`.

@@ -202,7 +202,11 @@ impl ServeCommand {
         Ok(token)
     }
 
-    fn guarded(mut server: Server, listener: &TcpListener, token: Option<String>) -> Result<Server, Error> {
+    fn guarded(
+        mut server: Server,
+        listener: &TcpListener,
+        token: Option<String>,
+    ) -> Result<Server, Error> {
         let address = listener.local_addr().map_err(Error::connection)?;
         if !address.ip().is_unspecified() && !address.ip().is_loopback() {
             server = server.allow_host(address.to_string());

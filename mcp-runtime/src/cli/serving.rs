@@ -24,25 +24,39 @@ pub(super) struct HttpOptions {
 
 impl HttpOptions {
     pub fn grammar() -> [Arg; 3] {
-        let list = |name, value_name, help| option(name, value_name, help).action(ArgAction::Append).requires("http");
+        let list = |name, value_name, help| {
+            option(name, value_name, help).action(ArgAction::Append).requires("http")
+        };
         [
             option("http", "ADDR", "Serve Streamable HTTP on an address, as 127.0.0.1:8000"),
             list("allow-host", "HOST", "A name by which callers reach it, beside localhost"),
-            list("allow-origin", "ORIGIN", "An origin whose pages may call it, as https://app.example.com"),
+            list(
+                "allow-origin",
+                "ORIGIN",
+                "An origin whose pages may call it, as https://app.example.com",
+            ),
         ]
     }
 
     pub fn read(matches: &ArgMatches) -> Option<Self> {
-        Some(Self { address: one(matches, "http")?, hosts: many(matches, "allow-host").collect(), origins: many(matches, "allow-origin").collect() })
+        Some(Self {
+            address: one(matches, "http")?,
+            hosts: many(matches, "allow-host").collect(),
+            origins: many(matches, "allow-origin").collect(),
+        })
     }
 
     pub async fn bind(&self) -> Result<TcpListener, Error> {
         let address = &self.address;
-        TcpListener::bind(address).await.map_err(|error| Error::connection(format!("cannot listen on {address}: {error}")))
+        TcpListener::bind(address)
+            .await
+            .map_err(|error| Error::connection(format!("cannot listen on {address}: {error}")))
     }
 
     pub fn apply(&self, server: Server) -> Server {
-        self.origins.iter().fold(self.hosts.iter().fold(server, Server::allow_host), Server::allow_origin)
+        self.origins
+            .iter()
+            .fold(self.hosts.iter().fold(server, Server::allow_host), Server::allow_origin)
     }
 }
 

@@ -93,7 +93,7 @@ async fn read_pages(fetcher: &Fetcher, list: List) -> Result<Vec<Object>, Error>
             format!("has more than {} pages, the `max_pages`", config.max_pages)
         } else if pages.bytes > config.max_message_size {
             "is over the `max_message_size`".to_owned()
-        } else if pages.memory > footprint::allowance(config.size_for_footprint()) {
+        } else if pages.memory > footprint::allowance(config.max_message_size) {
             "holds too many values for the `max_message_size`".to_owned()
         } else {
             continue;

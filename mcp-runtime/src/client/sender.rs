@@ -51,8 +51,7 @@ impl Sender {
     }
 
     pub async fn reply(&self, body: Vec<u8>) -> Result<(), Error> {
-        let sending =
-            self.transport.send(Outgoing::new(body, "", self.server.revision()));
+        let sending = self.transport.send(Outgoing::new(body, "", self.server.revision()));
         let outcome = self.standstill.timeout(SENDING_TIME, sending).await;
         Ok(outcome.ok_or_else(|| Error::connection("the server does not read it"))??)
     }

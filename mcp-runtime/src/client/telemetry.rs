@@ -28,8 +28,14 @@ impl Telemetry {
     }
 
     /// Puts the span's `traceparent` in `params`, unless the program has given its own.
-    pub fn observe<'a>(&self, tracker: &RequestTracker, revision: Revision, params: &'a mut Object) -> Observed<'a> {
-        let subject = |kind| tracker.subject.as_deref().filter(|_| tracker.method == Method::Invoke(kind));
+    pub fn observe<'a>(
+        &self,
+        tracker: &RequestTracker,
+        revision: Revision,
+        params: &'a mut Object,
+    ) -> Observed<'a> {
+        let subject =
+            |kind| tracker.subject.as_deref().filter(|_| tracker.method == Method::Invoke(kind));
         let name = subject(Kind::Tool).or(subject(Kind::Prompt));
         let span = tracing::info_span!(
             target: "mcp::client",
@@ -53,8 +59,9 @@ impl Telemetry {
         for (key, value) in &carrier {
             json::object_at(params, "_meta").insert(key.clone(), value.as_str().into());
         }
-        let mut timing = self.durations.time_operation(tracker.method, name, revision, self.is_http);
-        timing.error_type = Some("cancelled".into());
+        let mut timing =
+            self.durations.time_operation(tracker.method, name, revision, self.is_http);
+        timing.fail_as("cancelled");
         Observed { params, added: carrier.into_keys().collect(), span, timing }
     }
 }
@@ -71,9 +78,15 @@ pub(super) struct Observed<'a> {
 impl Observed<'_> {
     pub fn end(mut self, outcome: &Result<Value, TransportError>) {
         match outcome {
-            Ok(result) => self.timing.error_type = (result["isError"] == true).then(|| "tool_error".into()),
-            Err(TransportError::SessionEnded) => self.timing.error_type = Some("session_ended".into()),
-            Err(TransportError::Unauthorized(error) | TransportError::Rejected(error) | TransportError::Failed(error)) => self.timing.fail(error),
+            Ok(result) => {
+                self.timing.error_type = (result["isError"] == true).then(|| "tool_error".into())
+            }
+            Err(TransportError::SessionEnded) => self.timing.fail_as("session_ended"),
+            Err(
+                TransportError::Unauthorized(error)
+                | TransportError::Rejected(error)
+                | TransportError::Failed(error),
+            ) => self.timing.fail(error),
         }
         if let Some(error_type) = &self.timing.error_type {
             self.span.record("error.type", error_type).record("otel.status_code", "error");

@@ -41,7 +41,9 @@ impl Spelling {
     /// The pieces of a text that a host would replace.
     #[cfg(feature = "cli")]
     pub fn references(self, text: &str) -> impl Iterator<Item = &str> {
-        REFERENCE.captures_iter(text).filter_map(move |found| self.variable(&found).and(Some(found.get(0)?.as_str())))
+        REFERENCE
+            .captures_iter(text)
+            .filter_map(move |found| self.variable(&found).and(Some(found.get(0)?.as_str())))
     }
 }
 

@@ -49,7 +49,13 @@ impl Server {
     pub fn new(name: impl Into<String>, version: impl Into<String>) -> Self {
         let config = Config::new(name.into(), version.into());
         let owner = Arc::new(Owner::default());
-        Self { state: owner.state.clone(), owner, config, problems: Vec::new(), prefixes: Vec::new() }
+        Self {
+            state: owner.state.clone(),
+            owner,
+            config,
+            problems: Vec::new(),
+            prefixes: Vec::new(),
+        }
     }
 
     /// Adds tools. Even an empty list declares the capability, for tools that are added later.
@@ -250,7 +256,10 @@ impl Server {
     /// clone, what is added to or removed from one does not reach the other. It has no
     /// [`on_shutdown`](Self::on_shutdown) of the original's.
     pub fn fork(&self) -> Self {
-        let owner = Arc::new(Owner { state: Arc::new(self.state.fork()), shutdown_hooks: Default::default() });
+        let owner = Arc::new(Owner {
+            state: Arc::new(self.state.fork()),
+            shutdown_hooks: Default::default(),
+        });
         Self { state: owner.state.clone(), owner, ..self.clone() }
     }
 

@@ -34,7 +34,12 @@ pub(crate) fn printed_targets(traces_wire: bool) -> (Targets, Option<String>) {
         Err(error) => (Targets::new(), Some(error.to_string())),
     };
     let level = asked.default_level().unwrap_or(LevelFilter::WARN);
-    (asked.with_default(level).with_targets(traces_wire.then_some(("mcp::wire", LevelFilter::TRACE))), complaint)
+    (
+        asked
+            .with_default(level)
+            .with_targets(traces_wire.then_some(("mcp::wire", LevelFilter::TRACE))),
+        complaint,
+    )
 }
 
 /// Prints the [`printed_targets`] to stderr, unless the program has its own subscriber.

@@ -53,7 +53,13 @@ impl Dispatcher<'_> {
         #[cfg(feature = "otel")]
         let responder = {
             super::telemetry::adopt(&span, &meta);
-            super::telemetry::time(&self.running.durations, method, plan.as_ref().ok(), &meta, responder)
+            super::telemetry::time(
+                &self.running.durations,
+                method,
+                plan.as_ref().ok(),
+                &meta,
+                responder,
+            )
         };
         let open = |name, responder| {
             let working = Exchange::open(id.clone(), meta, self.session.clone(), name, responder)?;

@@ -75,7 +75,8 @@ pub(super) fn plan(
             && view.shows(handler)
     };
     let visible = |list| registry.listed(list, start.0).filter(|(_, handler)| is_offered(handler));
-    let listers = visible(List::Templates).filter(|(_, template)| template.has_lister() && origin.allows(&template.scopes));
+    let listers = visible(List::Templates)
+        .filter(|(_, template)| template.has_lister() && origin.allows(&template.scopes));
     let size = config.limits.page_size;
     let mut sources: Vec<_> = (visible(list).take(size.saturating_add(1)))
         .chain(listers.filter(|_| list == List::Resources))

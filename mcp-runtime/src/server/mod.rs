@@ -38,10 +38,10 @@ mod requests;
 mod backend;
 #[cfg(feature = "elicit")]
 mod input_requests;
-#[cfg(feature = "otel")]
-mod telemetry;
 #[cfg(feature = "tasks")]
 mod tasks;
+#[cfg(feature = "otel")]
+mod telemetry;
 
 pub use around::{Call, Next};
 pub use builder::Server;

@@ -43,7 +43,9 @@ impl ShutdownHooks {
             let mut task = tokio::spawn(hook);
             if tokio::time::timeout(patience, &mut task).await.is_err() {
                 task.abort();
-                tracing::error!("abandoned an `on_shutdown` that outlasted the `shield_period` of {patience:?}");
+                tracing::error!(
+                    "abandoned an `on_shutdown` that outlasted the `shield_period` of {patience:?}"
+                );
             }
         }
     }

@@ -16,20 +16,33 @@ use crate::wire::{Method, RequestMeta, ResultKind};
 pub(super) fn adopt(span: &Span, meta: &RequestMeta) {
     if !span.is_disabled() && meta.rest.contains_key("traceparent") {
         let member = |key: &str| Some((key.to_owned(), meta.rest.get(key)?.as_str()?.to_owned()));
-        let carrier: HashMap<_, _> = ["traceparent", "tracestate"].into_iter().filter_map(member).collect();
+        let carrier: HashMap<_, _> =
+            ["traceparent", "tracestate"].into_iter().filter_map(member).collect();
         // This fails only if the program exports no spans.
         let _ = span.set_parent(TraceContextPropagator::new().extract(&carrier));
     }
 }
 
 /// Only a handler that exists gives its name.
-pub(super) fn time(durations: &Durations, method: Option<Method>, plan: Option<&Plan>, meta: &RequestMeta, responder: Responder) -> Responder {
-    let name = if let Some(Plan::Invoke(call)) = plan { Some(&*call.definition.name) } else { None };
-    let mut timing = durations.time_operation(method.unwrap_or(Method::Other), name, meta.revision, responder.origin.0.is_some());
+pub(super) fn time(
+    durations: &Durations,
+    method: Option<Method>,
+    plan: Option<&Plan>,
+    meta: &RequestMeta,
+    responder: Responder,
+) -> Responder {
+    let name =
+        if let Some(Plan::Invoke(call)) = plan { Some(&*call.definition.name) } else { None };
+    let mut timing = durations.time_operation(
+        method.unwrap_or(Method::Other),
+        name,
+        meta.revision,
+        responder.origin.0.is_some(),
+    );
     responder.reporting(move |head| match head {
-        Some(Head::Result(ResultKind::ToolError)) => timing.error_type = Some("tool_error".into()),
+        Some(Head::Result(ResultKind::ToolError)) => timing.fail_as("tool_error"),
         Some(Head::Result(_)) => {}
         Some(Head::Error(error) | Head::Rejected(error)) => timing.fail(error),
-        None => timing.error_type = Some("cancelled".into()),
+        None => timing.fail_as("cancelled"),
     })
 }

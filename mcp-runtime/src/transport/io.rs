@@ -143,7 +143,11 @@ pub(super) async fn wait_for_room(
 }
 
 /// Writes what an outbox is given until it is closed, and shows each batch to `trace`.
-pub(crate) async fn write_out(outbox: &Outbox, writer: impl AsyncWrite, trace: impl Fn(&[u8])) -> io::Result<()> {
+pub(crate) async fn write_out(
+    outbox: &Outbox,
+    writer: impl AsyncWrite,
+    trace: impl Fn(&[u8]),
+) -> io::Result<()> {
     let (mut writer, mut batch) = (pin!(writer), Vec::new());
     while poll_fn(|cx| outbox.poll_filled(cx)).await {
         outbox.take(&mut batch);
@@ -180,7 +184,9 @@ impl Stream {
             std::future::pending().await
         };
         let writing = async {
-            self.end_output(write_out(&self.outbox, writer, |batch| self.trace_output(batch)).await);
+            self.end_output(
+                write_out(&self.outbox, writer, |batch| self.trace_output(batch)).await,
+            );
             std::future::pending().await
         };
         let outcome = tokio::select! {

@@ -247,7 +247,9 @@ impl Stdio {
     /// Returns whether it wrote a trickle: several messages, yet far less than a pipe holds.
     fn write(&self, Output { file, batch }: &mut Output) -> bool {
         self.outbox.take(batch);
-        if WireTrace::is_on() && let Some(stream) = self.stream.upgrade() {
+        if WireTrace::is_on()
+            && let Some(stream) = self.stream.upgrade()
+        {
             stream.trace_output(batch);
         }
         if let Err(error) = file.write_all(batch) {

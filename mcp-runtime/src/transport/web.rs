@@ -48,7 +48,8 @@ pub(crate) fn is_secure(url: &Url) -> bool {
 /// Where an issuer may publish its metadata, in the order that the specification gives.
 #[cfg(any(feature = "auth", feature = "oauth"))]
 pub(crate) fn issuer_metadata_places(issuer: &Url) -> Vec<String> {
-    let (origin, path) = (issuer.origin().ascii_serialization(), issuer.path().trim_end_matches('/'));
+    let (origin, path) =
+        (issuer.origin().ascii_serialization(), issuer.path().trim_end_matches('/'));
     let mut places = vec![
         format!("{origin}/.well-known/oauth-authorization-server{path}"),
         format!("{origin}/.well-known/openid-configuration{path}"),

@@ -29,15 +29,26 @@ impl InstallCommand {
     pub fn grammar() -> [Command; 2] {
         let hosts = PossibleValuesParser::new(HOSTS.iter().map(|host| host.name));
         let common = [
-            Arg::new("host").value_name("HOST").required(true).ignore_case(true).value_parser(hosts),
+            Arg::new("host")
+                .value_name("HOST")
+                .required(true)
+                .ignore_case(true)
+                .value_parser(hosts),
             option("name", "NAME", "Its name in the host [default: the server's]"),
-            option("file", "FILE", "The settings to change, such as a project's [default: the user's]").value_parser(value_parser!(PathBuf)),
+            option(
+                "file",
+                "FILE",
+                "The settings to change, such as a project's [default: the user's]",
+            )
+            .value_parser(value_parser!(PathBuf)),
             flag("force", "Go on though the entry of that name is for another program"),
         ];
         let install = Command::new("install")
             .about("Register this executable with a host")
             .args(&common)
-            .arg(option("env", "KEY=VALUE", "A variable to start it with").action(ArgAction::Append))
+            .arg(
+                option("env", "KEY=VALUE", "A variable to start it with").action(ArgAction::Append),
+            )
             .arg(flag("print", "Print the entry, and change nothing"))
             .arg(server_arguments());
         [install, Command::new("uninstall").about("Take it out of a host's settings").args(common)]
@@ -45,30 +56,46 @@ impl InstallCommand {
 
     pub fn read(name: &str, matches: &ArgMatches) -> Self {
         let typed: String = one(matches, "host").unwrap_or_default();
-        let host = HOSTS.iter().find(|host| host.name.eq_ignore_ascii_case(&typed)).expect("clap has checked it");
+        let host = HOSTS
+            .iter()
+            .find(|host| host.name.eq_ignore_ascii_case(&typed))
+            .expect("clap has checked it");
         Self { host, removes: name == "uninstall", matches: matches.clone() }
     }
 
     pub fn run(&self, server: &Server) -> Result<ExitCode, Error> {
-        let report = self.perform(server).map_err(|error| Error::setup(describe(error.as_ref())))?;
+        let report =
+            self.perform(server).map_err(|error| Error::setup(describe(error.as_ref())))?;
         let _ = writeln!(std::io::stdout(), "{}", report.trim_end());
         Ok(ExitCode::SUCCESS)
     }
 
     fn perform(&self, server: &Server) -> Result<String> {
         let (host, own) = (self.host, self.registration(server)?);
-        let name = one(&self.matches, "name").unwrap_or_else(|| host.name_for(server.config.info.name()));
-        ensure!(!name.is_empty() && name == host.name_for(&name), "{} does not take the name {name:?}; give one of letters, digits and `-` with --name", host.name);
-        let mut files = one(&self.matches, "file").map_or_else(|| host.files(), |file| Ok(vec![file]))?;
+        let name =
+            one(&self.matches, "name").unwrap_or_else(|| host.name_for(server.config.info.name()));
+        ensure!(
+            !name.is_empty() && name == host.name_for(&name),
+            "{} does not take the name {name:?}; give one of letters, digits and `-` with --name",
+            host.name
+        );
+        let mut files =
+            one(&self.matches, "file").map_or_else(|| host.files(), |file| Ok(vec![file]))?;
         if one(&self.matches, "print") == Some(true) {
             let blank = Settings::empty(files.swap_remove(0));
             return blank.edited(&self.additions(&own, &name, &Value::Null)?);
         }
         let left_alone = |path: &Path| format!("{} was left as it is", path.display());
-        let all = files.into_iter().map(|path| Settings::read(std::path::absolute(&path)?).with_context(|| left_alone(&path)));
+        let all = files.into_iter().map(|path| {
+            Settings::read(std::path::absolute(&path)?).with_context(|| left_alone(&path))
+        });
         let all: Vec<_> = all.collect::<Result<_>>()?;
-        let settings = all.iter().max_by_key(|one| (!one.tree[host.table][&name].is_null(), one.exists())).expect("a host has a file");
-        let report = self.change(settings, &own, &name).with_context(|| left_alone(&settings.path))?;
+        let settings = all
+            .iter()
+            .max_by_key(|one| (!one.tree[host.table][&name].is_null(), one.exists()))
+            .expect("a host has a file");
+        let report =
+            self.change(settings, &own, &name).with_context(|| left_alone(&settings.path))?;
         Ok(text::line(report))
     }
 
@@ -80,7 +107,8 @@ impl InstallCommand {
         }
         let mut edits = Vec::new();
         if !entry.is_null() && (is_foreign || self.removes) {
-            edits.push(Edit { path: vec![self.host.table.into(), name.into()], value: Value::Null });
+            edits
+                .push(Edit { path: vec![self.host.table.into(), name.into()], value: Value::Null });
             entry = &Value::Null;
         }
         if !self.removes {
@@ -94,27 +122,38 @@ impl InstallCommand {
             (true, true) => format!("There is no `{name}` in {file}."),
             (true, false) => format!("Removed `{name}` from {file}."),
             (false, true) => format!("`{name}` is in {file} already."),
-            (false, false) => format!("Added `{name}` to {file}. Restart {}, and it will run: {}", self.host.name, shlex::try_join(words)?),
+            (false, false) => format!(
+                "Added `{name}` to {file}. Restart {}, and it will run: {}",
+                self.host.name,
+                shlex::try_join(words)?
+            ),
         })
     }
 
     fn additions(&self, own: &Registration, name: &str, entry: &Value) -> Result<Vec<Edit>> {
         own.check(self.host)?;
         let members = own.members(self.host, entry)?.into_iter();
-        let changed = members.filter(|(path, value)| path.iter().fold(entry, |table, key| &table[key]) != value);
-        let edit = |(path, value): (Vec<&str>, _)| Edit { path: [self.host.table, name].into_iter().chain(path).map(String::from).collect(), value };
+        let changed = members
+            .filter(|(path, value)| path.iter().fold(entry, |table, key| &table[key]) != value);
+        let edit = |(path, value): (Vec<&str>, _)| Edit {
+            path: [self.host.table, name].into_iter().chain(path).map(String::from).collect(),
+            value,
+        };
         Ok(changed.map(edit).collect())
     }
 
     fn registration(&self, server: &Server) -> Result<Registration> {
         // clap would repeat the value in its error.
         let variable = |pair: String| match pair.split_once('=') {
-            Some((name, value)) if !name.trim().is_empty() => Ok((name.trim().into(), value.into())),
+            Some((name, value)) if !name.trim().is_empty() => {
+                Ok((name.trim().into(), value.into()))
+            }
             _ => Err(anyhow!("--env takes KEY=VALUE")),
         };
         let program = std::env::current_exe()?.into_os_string().into_string();
         let given: Vec<_> = many(&self.matches, "arguments").collect();
-        let has_jobs = server.state.registry.read().all().any(|one| one.task == Some(TaskMode::Job));
+        let has_jobs =
+            server.state.registry.read().all().any(|one| one.task == Some(TaskMode::Job));
         Ok(Registration {
             program: program.ok().context("the executable's path is not UTF-8")?,
             arguments: if given.is_empty() { own_arguments()? } else { given },
@@ -132,8 +171,13 @@ fn own_arguments() -> Result<Vec<String>> {
     let count = words.iter().position(|word| word == "install").unwrap_or(0);
     let anchored = |word: &std::ffi::OsString| {
         let word = word.to_str().context("an argument is not UTF-8")?;
-        let (option, value) = word.split_at(word.find('=').filter(|_| word.starts_with('-')).map_or(0, |at| at + 1));
-        Ok(if Path::new(value).exists() { format!("{option}{}", std::path::absolute(value)?.display()) } else { word.into() })
+        let (option, value) =
+            word.split_at(word.find('=').filter(|_| word.starts_with('-')).map_or(0, |at| at + 1));
+        Ok(if Path::new(value).exists() {
+            format!("{option}{}", std::path::absolute(value)?.display())
+        } else {
+            word.into()
+        })
     };
     words[..count].iter().map(anchored).collect()
 }

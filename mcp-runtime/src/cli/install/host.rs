@@ -38,10 +38,31 @@ const USUAL: Host = Host {
 };
 
 pub(super) static HOSTS: [Host; 7] = [
-    Host { name: "claude-desktop", files: || Some(vec![applications()?.join("Claude/claude_desktop_config.json")]), spelling: Spelling::None, ..USUAL },
-    Host { name: "claude-code", files: || Some(vec![folder("CLAUDE_CONFIG_DIR", "")?.join(".claude.json")]), kind: Some("stdio"), timeout: IN_MILLISECONDS, ..USUAL },
-    Host { name: "cursor", files: || Some(vec![std::env::home_dir()?.join(".cursor/mcp.json")]), ..USUAL },
-    Host { name: "vscode", files: || Some(vec![applications()?.join("Code/User/mcp.json")]), table: "servers", kind: Some("stdio"), ..USUAL },
+    Host {
+        name: "claude-desktop",
+        files: || Some(vec![applications()?.join("Claude/claude_desktop_config.json")]),
+        spelling: Spelling::None,
+        ..USUAL
+    },
+    Host {
+        name: "claude-code",
+        files: || Some(vec![folder("CLAUDE_CONFIG_DIR", "")?.join(".claude.json")]),
+        kind: Some("stdio"),
+        timeout: IN_MILLISECONDS,
+        ..USUAL
+    },
+    Host {
+        name: "cursor",
+        files: || Some(vec![std::env::home_dir()?.join(".cursor/mcp.json")]),
+        ..USUAL
+    },
+    Host {
+        name: "vscode",
+        files: || Some(vec![applications()?.join("Code/User/mcp.json")]),
+        table: "servers",
+        kind: Some("stdio"),
+        ..USUAL
+    },
     Host {
         name: "codex",
         files: || Some(vec![folder("CODEX_HOME", ".codex")?.join("config.toml")]),
@@ -81,7 +102,8 @@ impl Host {
 
     /// A server's own name, with only the characters that the host takes.
     pub fn name_for(&self, server: &str) -> String {
-        let is_taken = |one: char| one.is_ascii_alphanumeric() || one == '_' && self.takes_underscores;
+        let is_taken =
+            |one: char| one.is_ascii_alphanumeric() || one == '_' && self.takes_underscores;
         server.trim().replace(|one| !is_taken(one), "-")
     }
 }

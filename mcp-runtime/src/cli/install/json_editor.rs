@@ -22,8 +22,13 @@ pub(super) fn edit(text: &str, Edit { path, value }: &Edit) -> Result<String> {
     let (root, (name, tables)) = (parse(text)?, path.split_last().context("no member is named")?);
     let mut object = root.object_value_or_create().context("it holds no JSON object")?;
     for table in tables {
-        let is_null = object.get(table).and_then(|member| member.value()?.as_null_keyword()).is_some();
-        let inner = if is_null { Some(object.object_value_or_set(table)) } else { object.object_value_or_create(table) };
+        let is_null =
+            object.get(table).and_then(|member| member.value()?.as_null_keyword()).is_some();
+        let inner = if is_null {
+            Some(object.object_value_or_set(table))
+        } else {
+            object.object_value_or_create(table)
+        };
         object = inner.with_context(|| format!("its `{table}` is no object"))?;
     }
     match (object.get(name), value) {

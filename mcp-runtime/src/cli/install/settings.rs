@@ -33,7 +33,10 @@ impl Settings {
             return Ok(Self::empty(path));
         }
         let (text, bytes) = (document::read_text(&path)?, fs::read(&path)?);
-        ensure!(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes) == text.as_bytes(), "it is not UTF-8 text; save it as that");
+        ensure!(
+            bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes) == text.as_bytes(),
+            "it is not UTF-8 text; save it as that"
+        );
         if !document::is_toml(&path) {
             json_editor::parse(&text)?;
         }
@@ -46,7 +49,8 @@ impl Settings {
 
     /// The text after these edits, which must all be within the entry at their paths' first two steps.
     pub fn edited(&self, edits: &[Edit]) -> Result<String> {
-        let editor: Editor = if document::is_toml(&self.path) { toml_editor::edit } else { json_editor::edit };
+        let editor: Editor =
+            if document::is_toml(&self.path) { toml_editor::edit } else { json_editor::edit };
         let text = edits.iter().try_fold(self.text.clone(), |text, edit| editor(&text, edit))?;
         // A member that is written twice, for one, could make the host read something else than was edited.
         let (mut expected, mut found) = (self.tree.clone(), document::parse(&self.path, &text)?);
@@ -72,7 +76,10 @@ impl Settings {
         }
         draft.write_all(text.as_bytes())?;
         draft.as_file().sync_all()?;
-        ensure!(fs::read(&target).ok() == self.bytes, "another program has just changed it; try again");
+        ensure!(
+            fs::read(&target).ok() == self.bytes,
+            "another program has just changed it; try again"
+        );
         draft.persist(target).map_err(|failure| failure.error)?;
         Ok(())
     }

@@ -14,21 +14,33 @@ pub(super) fn edit(text: &str, Edit { path, value }: &Edit) -> Result<String> {
         _ => unreachable!("an entry is removed whole, and set member by member"),
     };
     // The library writes every line's end as LF.
-    Ok(if text.contains("\r\n") { edited.replace("\r\n", "\n").replace('\n', "\r\n") } else { edited })
+    Ok(if text.contains("\r\n") {
+        edited.replace("\r\n", "\n").replace('\n', "\r\n")
+    } else {
+        edited
+    })
 }
 
 /// A new entry goes at the very end, so that every comment stays in the table where it is.
 fn with_entry(text: &str, table: &str, name: &str) -> Result<String> {
     let document = Document::parse(text)?;
-    if document.get(table).is_some_and(|servers| !servers.is_table() || servers.get(name).is_some()) {
+    if document.get(table).is_some_and(|servers| !servers.is_table() || servers.get(name).is_some())
+    {
         return Ok(text.into());
     }
-    let gap = if text.is_empty() { "" } else if text.ends_with('\n') { "\n" } else { "\n\n" };
+    let gap = if text.is_empty() {
+        ""
+    } else if text.ends_with('\n') {
+        "\n"
+    } else {
+        "\n\n"
+    };
     Ok(format!("{text}{gap}[{table}.{}]\n", Key::new(name)))
 }
 
 fn set(text: &str, path: &[String], value: &serde_json::Value) -> Result<String> {
-    let (mut document, (name, tables)) = (text.parse::<DocumentMut>()?, path.split_last().context("no member is named")?);
+    let (mut document, (name, tables)) =
+        (text.parse::<DocumentMut>()?, path.split_last().context("no member is named")?);
     let mut table: &mut dyn TableLike = document.as_table_mut();
     for key in tables {
         let inner = table.entry(key).or_insert(InlineTable::new().into());
@@ -55,7 +67,11 @@ fn remove_entry(text: &str, table: &str, name: &str) -> Result<String> {
         _ => drop(servers.remove(name)),
     }
     let emptied = document.to_string();
-    let Some(header) = Document::parse(&*emptied)?.get(table).and_then(|servers| servers.get(name)?.span()) else { return Ok(emptied) };
+    let Some(header) =
+        Document::parse(&*emptied)?.get(table).and_then(|servers| servers.get(name)?.span())
+    else {
+        return Ok(emptied);
+    };
     let before = emptied[..header.start].trim_end_matches([' ', '\t']);
     let before = before.strip_suffix('\n').filter(|rest| rest.ends_with('\n')).unwrap_or(before);
     Ok(before.to_owned() + emptied[header.end..].split_once('\n').map_or("", |(_, after)| after))

@@ -47,7 +47,11 @@ impl Guard for Auth {
     fn authenticate<'a>(&'a self, headers: &'a HeaderMap) -> Verdict<'a> {
         Box::pin(async move {
             let caller = Self::authenticate(self, headers).await?;
-            Ok(Box::new(Admitted { caller, leeway: self.clock_leeway(), may_step_up: self.allows_step_up() }) as _)
+            Ok(Box::new(Admitted {
+                caller,
+                leeway: self.clock_leeway(),
+                may_step_up: self.allows_step_up(),
+            }) as _)
         })
     }
 
@@ -83,7 +87,8 @@ impl Authenticated for Admitted {
 
     /// A token is taken throughout its last second. A stream that ended earlier would be opened again at once.
     fn time_left(&self) -> Option<Duration> {
-        let expiry = Duration::try_from_secs_f64(self.caller.claims().get("exp")?.as_f64()? + 1.0).ok()?;
+        let expiry =
+            Duration::try_from_secs_f64(self.caller.claims().get("exp")?.as_f64()? + 1.0).ok()?;
         Some(expiry.checked_add(self.leeway)?.saturating_sub(UNIX_EPOCH.elapsed().ok()?))
     }
 }

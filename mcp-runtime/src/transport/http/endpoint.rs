@@ -80,8 +80,12 @@ impl Endpoint {
         let outbox = Arc::new(Outbox::framed(self.running.config.limits.queued_output, EVENT));
         lease.stream_to(&outbox);
         let (host, expiring): (&dyn Host, _) = (&*self.running, outbox.clone());
-        let _expiry = http.time_left().and_then(|left| host.after(left, async move { expiring.close() }));
-        Ok(HttpBody::events(GetStream { outbox, _lease: lease, _expiry }, self.settings.keep_alive_interval))
+        let _expiry =
+            http.time_left().and_then(|left| host.after(left, async move { expiring.close() }));
+        Ok(HttpBody::events(
+            GetStream { outbox, _lease: lease, _expiry },
+            self.settings.keep_alive_interval,
+        ))
     }
 
     /// Those that any handler needs.

@@ -27,7 +27,8 @@ pub(super) async fn answer(
 ) -> Result<Response, Infallible> {
     let (request, body) = request.into_parts();
     if is_health_check(&endpoint, &request) {
-        let status = endpoint.check_open().map_or(StatusCode::SERVICE_UNAVAILABLE, |()| StatusCode::OK);
+        let status =
+            endpoint.check_open().map_or(StatusCode::SERVICE_UNAVAILABLE, |()| StatusCode::OK);
         let mut response = HttpBody::empty(status);
         response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
         return Ok(response);
@@ -40,7 +41,9 @@ pub(super) async fn answer(
         Ok(page) => page,
         Err(refusal) => return Ok(refusal.into_response()),
     };
-    let mut response = route(&endpoint, request, body, trace.as_ref()).await.unwrap_or_else(Refusal::into_response);
+    let mut response = route(&endpoint, request, body, trace.as_ref())
+        .await
+        .unwrap_or_else(Refusal::into_response);
     if let Some(trace) = trace {
         response.body_mut().show_to(trace);
     }
@@ -53,7 +56,9 @@ pub(super) async fn answer(
 /// It comes before every guard, since a probe has no token and calls the server by its address.
 fn is_health_check(endpoint: &Endpoint, request: &Parts) -> bool {
     const PATH: &str = "/healthz";
-    request.uri.path() == PATH && matches!(request.method, Method::GET | Method::HEAD) && endpoint.settings.path != PATH
+    request.uri.path() == PATH
+        && matches!(request.method, Method::GET | Method::HEAD)
+        && endpoint.settings.path != PATH
 }
 
 async fn route(

@@ -8,7 +8,9 @@ use tokio::process::{Child, Command};
 use win32job::{ExtendedLimitInfo, Job};
 
 /// Windows kills a job's processes when its last handle is closed, however that comes about.
-pub(in crate::transport) struct ProcessGroup(#[expect(dead_code, reason = "held for its drop")] Job);
+pub(in crate::transport) struct ProcessGroup(
+    #[expect(dead_code, reason = "held for its drop")] Job,
+);
 
 impl ProcessGroup {
     fn start(command: &mut Command, stdin: fn() -> Stdio) -> io::Result<(Child, Self)> {
@@ -16,7 +18,12 @@ impl ProcessGroup {
         let child = match command.spawn() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 let mut script = as_script(command.as_std()).ok_or(error)?;
-                script.stdin(stdin()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn()?
+                script
+                    .stdin(stdin())
+                    .stdout(Stdio::piped())
+                    .stderr(Stdio::piped())
+                    .kill_on_drop(true)
+                    .spawn()?
             }
             child => child?,
         };
@@ -29,8 +36,10 @@ impl ProcessGroup {
 /// std looks only for an `.exe`, and `npx` is `npx.cmd`. It does quote the arguments of such a script.
 fn as_script(command: &std::process::Command) -> Option<Command> {
     let own_path = command.get_envs().find(|(name, _)| name.eq_ignore_ascii_case("PATH"));
-    let path = own_path.map_or_else(|| std::env::var_os("PATH"), |(_, path)| path.map(OsString::from));
-    let folder = command.get_current_dir().map_or_else(std::env::current_dir, std::path::absolute).ok()?;
+    let path =
+        own_path.map_or_else(|| std::env::var_os("PATH"), |(_, path)| path.map(OsString::from));
+    let folder =
+        command.get_current_dir().map_or_else(std::env::current_dir, std::path::absolute).ok()?;
     let mut script = Command::new(which::which_in(command.get_program(), path, &folder).ok()?);
     script.args(command.get_args()).current_dir(folder);
     for (name, value) in command.get_envs() {
@@ -60,6 +69,8 @@ impl ProcessGroup {
 }
 
 #[cfg(feature = "process")]
-pub(in crate::transport) async fn spawn(command: &mut Command) -> io::Result<(Child, ProcessGroup)> {
+pub(in crate::transport) async fn spawn(
+    command: &mut Command,
+) -> io::Result<(Child, ProcessGroup)> {
     ProcessGroup::start(command, Stdio::null)
 }

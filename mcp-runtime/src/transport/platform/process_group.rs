@@ -29,12 +29,8 @@ impl ProcessGroup {
             &leader.as_raw_nonzero().to_string(),
         ]);
         watcher.current_dir("/").process_group(0).kill_on_drop(true);
-        self.watcher = watcher
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .ok();
+        self.watcher =
+            watcher.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok();
     }
 
     pub fn terminate(&self) {

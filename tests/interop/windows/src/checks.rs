@@ -63,31 +63,44 @@ async fn job(revision: Revision) -> Result<()> {
     let client = Client::builder().revision(revision).connect_stdio(server()?).await?;
     let reached = Arc::new(Mutex::new(0.0));
     let noted = reached.clone();
-    let call = client.call("ripen", json!({"steps": 15})).on_progress(move |progress| *noted.lock().unwrap() = progress.done());
+    let call = client
+        .call("ripen", json!({"steps": 15}))
+        .on_progress(move |progress| *noted.lock().unwrap() = progress.done());
     let output = call.await?;
-    ensure!(output.text().contains("ripe") && output.warnings() == ["One is bruised."], "{output:?}");
+    ensure!(
+        output.text().contains("ripe") && output.warnings() == ["One is bruised."],
+        "{output:?}"
+    );
     ensure!(*reached.lock().unwrap() > 0.0);
     Ok(())
 }
 
 async fn raw_input() -> Result<()> {
-    let mut child = server()?.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    let mut child =
+        server()?.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
     let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "raw", "version": "1"}});
     let greeting = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello});
-    let call = json!({"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": "noisy"}});
+    let call =
+        json!({"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": "noisy"}});
     write!(child.stdin.take().context("no pipe")?, "\u{feff}{greeting}\r\n\r\n{call}\r\n")?;
     let output = tokio::task::spawn_blocking(|| child.wait_with_output()).await??;
     let (stdout, stderr) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
     let messages = stdout.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
     ensure!(messages.len() == 2 && messages[1]["result"]["content"][0]["text"] == "0", "{stdout}");
-    ensure!(output.status.success() && !stdout.contains('\r') && stderr.contains("closed"), "{stderr}");
+    ensure!(
+        output.status.success() && !stdout.contains('\r') && stderr.contains("closed"),
+        "{stderr}"
+    );
     Ok(())
 }
 
 async fn guarded_streams() -> Result<()> {
     let lines = Arc::new(Mutex::new(Vec::new()));
     let noted = lines.clone();
-    let client = Client::builder().on_stderr(move |line| noted.lock().unwrap().push(line.to_owned())).connect_stdio(server()?).await?;
+    let client = Client::builder()
+        .on_stderr(move |line| noted.lock().unwrap().push(line.to_owned()))
+        .connect_stdio(server()?)
+        .await?;
     ensure!(client.call("noisy", ()).await?.text() == "0");
     until(|| *lines.lock().unwrap() == ["printed by a tool", "printed by a child"]).await;
     Ok(())
@@ -96,14 +109,21 @@ async fn guarded_streams() -> Result<()> {
 async fn script() -> Result<()> {
     let folder = std::path::absolute("my tools")?;
     fs::create_dir_all(&folder)?;
-    fs::write(folder.join("launch.cmd"), format!("@\"{}\"\r\n", std::env::current_exe()?.display()))?;
+    fs::write(
+        folder.join("launch.cmd"),
+        format!("@\"{}\"\r\n", std::env::current_exe()?.display()),
+    )?;
     // npm puts a shell script of the bare name beside it.
     fs::write(folder.join("launch"), "#!/bin/sh\n")?;
     let mut command = Command::new("launch");
     command.env("PATH", folder).env("SETTING", "kept");
     let client = Client::builder().connect_stdio(command).await?;
     ensure!(client.call("setting", ()).await?.text() == "kept");
-    let absent = Client::builder().connect_stdio(Command::new("absent")).await.err().context("it has started")?;
+    let absent = Client::builder()
+        .connect_stdio(Command::new("absent"))
+        .await
+        .err()
+        .context("it has started")?;
     ensure!(absent.to_string().contains("cannot start \"absent\""), "{absent}");
     Ok(())
 }
@@ -119,9 +139,14 @@ async fn children_of_a_server() -> Result<()> {
 
 /// By streams, so that the client's own job does not do the server's work.
 async fn children_of_a_program(server_dies: bool) -> Result<()> {
-    let mut child = tokio::process::Command::from(server()?).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
+    let mut child = tokio::process::Command::from(server()?)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()?;
     let (reader, writer) = child.stdout.take().zip(child.stdin.take()).context("no pipes")?;
-    let (client, lock) = (Client::builder().connect_io(reader, writer).await?, format!("run-{server_dies}"));
+    let (client, lock) =
+        (Client::builder().connect_io(reader, writer).await?, format!("run-{server_dies}"));
     let call = tokio::spawn(client.call("run", json!({"lock": lock})).into_future());
     until(|| is_held(&lock)).await;
     match server_dies {
@@ -137,7 +162,8 @@ async fn subcommands() -> Result<()> {
     ensure!(called.stdout.starts_with("Ærø \"x\"".as_bytes()), "{called:?}");
     let roaming = std::path::absolute("Roaming")?;
     for _ in 0..2 {
-        let installed = server()?.args(["install", "claude-desktop"]).env("APPDATA", &roaming).output()?;
+        let installed =
+            server()?.args(["install", "claude-desktop"]).env("APPDATA", &roaming).output()?;
         ensure!(installed.status.success(), "{installed:?}");
     }
     let config = mcp::Config::read(roaming.join("Claude/claude_desktop_config.json"))?;

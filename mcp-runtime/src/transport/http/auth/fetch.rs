@@ -53,10 +53,14 @@ async fn find_jwks(issuer: &Url) -> Result<Url> {
 async fn read_metadata(issuer: &Url, place: &str) -> Result<Url> {
     let metadata: Value = serde_json::from_slice(&download(&place.parse()?).await?)?;
     let named = metadata["issuer"].as_str().unwrap_or_default();
-    let is_own = named.parse().is_ok_and(|named: Url| web::is_same_issuer(named.as_str(), issuer.as_str()));
+    let is_own =
+        named.parse().is_ok_and(|named: Url| web::is_same_issuer(named.as_str(), issuer.as_str()));
     ensure!(is_own, "it is that of the issuer {:?}", excerpt(named));
     let jwks: Url = metadata["jwks_uri"].as_str().context("it has no `jwks_uri`")?.parse()?;
-    ensure!(jwks.scheme() == "https" || web::is_loopback(issuer) && web::is_loopback(&jwks), "its `jwks_uri` does not use https");
+    ensure!(
+        jwks.scheme() == "https" || web::is_loopback(issuer) && web::is_loopback(&jwks),
+        "its `jwks_uri` does not use https"
+    );
     Ok(jwks)
 }
 
@@ -67,7 +71,8 @@ fn client_for(url: &Url) -> Result<Client> {
 
 async fn download(url: &Url) -> Result<Vec<u8>> {
     let request = client_for(url)?.get(url.clone());
-    let response = request.header(ACCEPT, "application/jwk-set+json, application/json").send().await?;
+    let response =
+        request.header(ACCEPT, "application/jwk-set+json, application/json").send().await?;
     ensure!(response.status().is_success(), "the answer has the status {}", response.status());
     let document = web::read_body(response, MAX_DOCUMENT_SIZE).await?;
     document.with_context(|| format!("the document is larger than {MAX_DOCUMENT_SIZE} bytes"))

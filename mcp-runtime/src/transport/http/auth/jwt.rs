@@ -38,7 +38,10 @@ impl Jwt {
             Some(url) => (secure_url("JWKS", &url).map(KeySource::Jwks), vec![issuer.clone()]),
             None => {
                 let bare = issuer.strip_suffix('/').unwrap_or(&issuer);
-                (secure_url("issuer", &issuer).map(KeySource::Issuer), vec![bare.into(), format!("{bare}/")])
+                (
+                    secure_url("issuer", &issuer).map(KeySource::Issuer),
+                    vec![bare.into(), format!("{bare}/")],
+                )
             }
         };
         Self {

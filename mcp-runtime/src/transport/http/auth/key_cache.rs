@@ -61,7 +61,8 @@ impl Known {
 
 impl KeyCache {
     pub fn new(source: KeySource) -> Result<Self, String> {
-        source.check()
+        source
+            .check()
             .map_err(|error| format!("cannot set up the client for the JWKS: {error:#}"))?;
         Ok(Self { source, known: Mutex::default(), turn: Arc::default() })
     }

@@ -6,12 +6,12 @@ use http::{HeaderValue, Method};
 use reqwest::{Request, Url};
 use serde_json::json;
 
-use super::discovery::{Issuer};
-use crate::transport::web::is_same_issuer;
+use super::discovery::Issuer;
 use super::fetch::Fetcher;
 use super::login::{Authentication, Login, Registration};
 use super::settings::OAuth;
 use crate::transport::web;
+use crate::transport::web::is_same_issuer;
 
 const METHODS: &str = "token_endpoint_auth_methods";
 

@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::discovery::is_same_issuer;
-use crate::transport::web::is_same_issuer;
 use super::fetch::Fetcher;
 use super::grants::{Grants, Refusal};
 use super::login::Login;
 use super::settings::{Flow, OAuth};
 use super::store::TokenStore;
+use crate::transport::web::is_same_issuer;
 
 #[derive(Clone)]
 pub(super) struct Vault {
