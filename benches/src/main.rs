@@ -23,8 +23,10 @@ const SIDES: [Side; 2] = [Side::Ours, Side::Rmcp];
 const MIB: usize = 1 << 20;
 
 type Part = fn(&Run) -> Result<()>;
-const PARTS: [(&str, Part); 6] = [
+const PARTS: [(&str, Part); 8] = [
+    ("calls", Run::calls),
     ("stdio", Run::stdio),
+    ("client", Run::client),
     ("http", Run::http),
     ("extras", Run::extras),
     ("jobs", Run::jobs),
@@ -39,7 +41,7 @@ fn main() -> Result<()> {
             Some(part) => parts.push(*part),
             None if word == "--tiny" => run.is_tiny = true,
             None => {
-                bail!("usage: mcp-bench [--tiny] [stdio] [http] [extras] [jobs] [gateway] [build]")
+                bail!("usage: mcp-bench [--tiny] [calls] [stdio] [client] [http] [extras] [jobs] [gateway] [build]")
             }
         }
     }
@@ -71,6 +73,37 @@ impl Run {
         side.build(name, !self.is_tiny)
     }
 
+    fn calls(&self) -> Result<()> {
+        let (ours, floor) = (self.program(Side::Ours, "extras")?, self.program(Side::Ours, "floor")?);
+        let rmcp = self.program(Side::Rmcp, "stdio")?;
+        let subjects = [(&floor, "add"), (&ours, "add"), (&ours, "plain_add"), (&rmcp, "add")];
+        let figures = alternate(self.rounds(15), subjects, |(program, tool)| {
+            let server = &mut Process::start(program, &["6"])?;
+            let round_trip = stdio::round_trip(server, tool, self.count(3000))?;
+            Ok([round_trip, stdio::pipelined(server, tool, self.count(30_000))?])
+        })?;
+        for (title, figure) in [("one call at a time, median round trip", 0), ("pipelined calls, window of 64, CPU per call", 1)] {
+            heading(&[title, "it takes", "rmcp", "ratio"]);
+            for (label, own) in ["the floor", "`async fn`", "plain `fn`"].into_iter().zip(figures) {
+                pair(label, Seconds, own[figure], figures[3][figure]);
+            }
+        }
+        Ok(())
+    }
+
+    fn client(&self) -> Result<()> {
+        let server = self.program(Side::Ours, "stdio")?;
+        let clients = [self.program(Side::Ours, "client")?, self.program(Side::Rmcp, "client")?];
+        let [ours, rmcp] = alternate(self.rounds(9), clients, |program| {
+            let client = &mut Process::start(program, &[&server.to_string_lossy()])?;
+            Ok([stdio::as_client(client, self.count(3000), 1)?[0], stdio::as_client(client, self.count(30_000), 64)?[1]])
+        })?;
+        heading(&["a client, on our server", "mcp-runtime", "rmcp", "ratio"]);
+        pair("one call at a time, median round trip", Seconds, ours[0], rmcp[0]);
+        pair("pipelined calls, window of 64, the client's CPU per call", Seconds, ours[1], rmcp[1]);
+        Ok(())
+    }
+
     fn stdio(&self) -> Result<()> {
         let (ours, rmcp) = (self.program(Side::Ours, "stdio")?, self.program(Side::Rmcp, "stdio")?);
         let row = |label, unit, rounds, workload: &dyn Fn(&mut Process) -> Result<f64>| {
@@ -81,12 +114,8 @@ impl Run {
             anyhow::Ok(())
         };
         heading(&["on stdio", "mcp-runtime", "rmcp", "ratio"]);
-        row("one call at a time, median round trip", Seconds, 9, &|server| {
-            stdio::round_trip(server, "add", self.count(3000))
-        })?;
-        row("pipelined calls, window of 64, CPU per call", Seconds, 9, &|server| {
-            stdio::pipelined(server, "add", self.count(30_000))
-        })?;
+        let [[our_start], [rmcp_start]] = alternate(self.rounds(101), [&ours, &rmcp], |program| Ok([stdio::start(program)?]))?;
+        pair("from the start to the first result", Seconds, our_start, rmcp_start);
         row("echo of 1 MiB, CPU per call", Seconds, 9, &|server| {
             stdio::echo(server, MIB, self.count(20))
         })?;
@@ -135,15 +164,6 @@ impl Run {
         let unheard = self.program(Side::Ours, "unheard")?;
         let with_tools = |count: u64| Process::start(&extras, &[&count.to_string()]);
         let (rounds, calls) = (self.rounds(7), self.count(30_000));
-
-        let [on_async, on_plain] = alternate(rounds, ["add", "plain_add"], |tool| {
-            let server = &mut with_tools(6)?;
-            let round_trip = stdio::round_trip(server, tool, self.count(2000))?;
-            Ok([round_trip, stdio::pipelined(server, tool, calls)?])
-        })?;
-        heading(&["kind of tool", "`async fn`", "plain `fn`", "ratio"]);
-        pair("one call at a time, median round trip", Seconds, on_async[0], on_plain[0]);
-        pair("pipelined calls, CPU per call", Seconds, on_async[1], on_plain[1]);
 
         heading(&["heard by nobody", "CPU for each", "allocations in 10,000,000"]);
         for tool in ["log", "progress"] {

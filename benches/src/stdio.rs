@@ -1,6 +1,7 @@
 //! The workloads on stdio. Each warms its server up, checks every message, and returns one figure.
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -29,6 +30,28 @@ pub fn round_trip(server: &mut Process, tool: &str, calls: u64) -> Result<f64> {
 pub fn pipelined(server: &mut Process, tool: &str, calls: u64) -> Result<f64> {
     additions(server, tool, calls / 10, 64)?;
     Ok(server.cpu_during(|server| additions(server, tool, calls, 64))? / calls as f64)
+}
+
+/// Seconds from starting a server to its first result.
+pub fn start(program: &Path) -> Result<f64> {
+    let start = Instant::now();
+    let server = &mut Process::start(program, &[])?;
+    additions(server, "add", 1, 1)?;
+    Ok(start.elapsed().as_secs_f64())
+}
+
+/// Of a client that is made to call: the median seconds of a call, and its own CPU seconds for each.
+pub fn as_client(client: &mut Process, calls: u64, window: u64) -> Result<[f64; 2]> {
+    let mut median = 0.0;
+    let mut make = |client: &mut Process, calls: u64| {
+        client.send(&mut format!("{} {window}\n", calls * window).into_bytes())?;
+        median = str::from_utf8(client.read_line()?)?.trim().parse()?;
+        Ok(())
+    };
+    let each = calls.div_ceil(window);
+    make(client, each.div_ceil(10))?;
+    let cpu = client.cpu_during(|client| make(client, each))?;
+    Ok([median, cpu / (each * window) as f64])
 }
 
 /// After each read, one write fills the window again.

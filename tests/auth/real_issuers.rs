@@ -146,7 +146,7 @@ async fn with_step_up_a_scoped_tool_is_listed_and_its_call_asks_for_the_scope() 
     assert_eq!(list("tools/list").await["tools"][1]["name"], "edit");
     assert_eq!(list("resources/list").await["resources"], json!([]));
     endpoint.call("user.a.read", "edit").await.assert_needs("read write");
-    endpoint.call("user.a.read.write", "edit").await.assert_accepted();
+    assert_eq!(endpoint.call("user.a.read.write", "edit").await.result()["isError"], Value::Null);
 }
 
 /// Work for an hour.

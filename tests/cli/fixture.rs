@@ -226,6 +226,7 @@ fn main() -> ExitCode {
         "nested" => server.tools(mcp::tools![weigh]).run_cli(),
         "tasks" => server.tools(mcp::tools![job, overnight]).run_cli(),
         "jobs" => server.tools(job_server::tools()).run_cli(),
+        "slow" => server.tools(mcp::tools![weigh].into_iter().map(Tool::job)).run_cli(),
         "mistaken" => server.tools(mcp::tools![echo]).run_cli(),
         "in-runtime" => tokio::runtime::Runtime::new().unwrap().block_on(server.serve_cli()),
         "guarded" => {

@@ -30,7 +30,7 @@ impl Home {
 
     async fn run(&self, arguments: &[&str]) -> Ran {
         let mut command = Command::new(&self.program);
-        command.args(arguments).env_clear().env("HOME", self.folder.path()).env("FIXTURE", "jobs");
+        command.args(arguments).env_clear().env("HOME", self.folder.path()).env("FIXTURE", "slow");
         run(command.stdout(std::process::Stdio::piped()).stderr(std::process::Stdio::piped())).await
     }
 
