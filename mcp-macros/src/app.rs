@@ -85,7 +85,7 @@ fn permission(name: &LitStr, errors: &mut Errors) -> Option<&'static str> {
 }
 
 pub fn check_uri(uri: &str) -> Result<(), String> {
-    if !uri.strip_prefix("ui://").is_some_and(|rest| !rest.is_empty()) {
+    if uri.strip_prefix("ui://").is_none_or(str::is_empty) {
         let rest = uri.split_once("://").map_or(uri, |(_, rest)| rest);
         let rest = if rest.is_empty() { "sales/chart" } else { rest };
         return Err(format!("the URI of an app is `ui://` and a name, as in \"ui://{rest}\""));

@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 use serde_json::{Number, Value};
 
 use crate::error::{Error, code};
+use crate::json::scanner::Scanner;
 use crate::json::{self, Foreign, Object, Text};
 
 /// The id of a request: an integer or a string, as its sender chose.
@@ -90,6 +91,14 @@ pub(crate) enum Message<'a> {
     },
 }
 
+/// What becomes of a tool call's `arguments`, and of a result's `structuredContent`.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Payloads {
+    Read,
+    /// They may stay [`unread`](json::unread), for a gateway.
+    Unread,
+}
+
 pub(crate) struct Request<'a> {
     pub id: RequestId,
     pub method: Cow<'a, str>,
@@ -99,7 +108,7 @@ pub(crate) struct Request<'a> {
 /// The members of `params`. Those of `_meta` stay text, since most are the same in every request.
 #[derive(Default)]
 pub(crate) struct Params<'a> {
-    pub meta: Vec<(Cow<'a, str>, &'a RawValue)>,
+    pub meta: Vec<(Cow<'a, str>, &'a str)>,
     members: Vec<(Cow<'a, str>, Value)>,
     /// The whole message that these came in.
     source: &'a str,
@@ -132,7 +141,7 @@ impl Params<'_> {
     pub fn into_object(self) -> Object {
         let mut object = json::object_of(self.members);
         for (key, raw) in self.meta {
-            if let Ok(value) = json::parse(raw.get()) {
+            if let Ok(value) = json::parse(raw) {
                 json::object_at(&mut object, "_meta").insert(key.into(), value);
             }
         }
@@ -146,7 +155,12 @@ pub(crate) fn split_batch(bytes: &[u8]) -> Option<Vec<&RawValue>> {
 }
 
 impl<'a> Message<'a> {
+    #[allow(dead_code, reason = "a server without a client has no use for it")]
     pub fn parse(bytes: &'a [u8]) -> Self {
+        Self::parse_with(bytes, Payloads::Read)
+    }
+
+    pub fn parse_with(bytes: &'a [u8], payloads: Payloads) -> Self {
         let text = match std::str::from_utf8(bytes) {
             Ok(text) => text,
             Err(error) => {
@@ -154,8 +168,9 @@ impl<'a> Message<'a> {
                 return Self::refused(bytes, error);
             }
         };
-        match serde_json::from_str::<Members<Envelope>>(text) {
-            Ok(Members(mut envelope)) => {
+        let in_full = || serde_json::from_str(text).map(|Members(envelope)| envelope);
+        match Envelope::scan(text, payloads).map_or_else(in_full, Ok) {
+            Ok(mut envelope) => {
                 envelope.params.source = text;
                 envelope.into_message()
             }
@@ -288,18 +303,41 @@ impl<'de> FromMembers<'de> for Params<'de> {
     }
 }
 
-impl<'de> FromMembers<'de> for Vec<(Cow<'de, str>, &'de RawValue)> {
+impl<'de> FromMembers<'de> for Vec<(Cow<'de, str>, &'de str)> {
     fn member<A: MapAccess<'de>>(
         &mut self,
         key: Cow<'de, str>,
         map: &mut A,
     ) -> Result<(), A::Error> {
-        self.push((key, map.next_value()?));
+        self.push((key, map.next_value::<&RawValue>()?.get()));
         Ok(())
     }
 }
 
 impl<'a> Envelope<'a> {
+    /// The quick way for a usual message. It gives what serde would, but for payloads left unread.
+    fn scan(text: &'a str, payloads: Payloads) -> Option<Self> {
+        let (mut envelope, mut scanner) = (Self::default(), Scanner::new(text));
+        let leaves_unread = payloads == Payloads::Unread;
+        scanner.object(|scanner, key| {
+            match key {
+                "jsonrpc" => envelope.is_version_2 = scanner.plain_text()? == "2.0",
+                "id" => envelope.id = Some(scanner.value()?),
+                "method" => envelope.method = Some(scanner.plain_text()?.into()),
+                "params" => {
+                    envelope.params = Params::scan(
+                        scanner,
+                        leaves_unread && envelope.method.as_deref() == Some("tools/call"),
+                    )?
+                }
+                "result" => envelope.result = Some(scan_result(scanner, leaves_unread)?),
+                _ => return None,
+            }
+            Some(())
+        })?;
+        scanner.has_ended().then_some(envelope)
+    }
+
     fn into_message(self) -> Message<'a> {
         let has_id = self.id.is_some();
         let id = self.id.and_then(RequestId::from_json);
@@ -319,6 +357,43 @@ impl<'a> Envelope<'a> {
             None => Message::Notification { method, params: Ok(self.params) },
         }
     }
+}
+
+impl<'a> Params<'a> {
+    fn scan(scanner: &mut Scanner<'a>, leaves_unread: bool) -> Option<Self> {
+        let mut params = Self::default();
+        scanner.object(|scanner, key| match key {
+            "_meta" => {
+                params.meta.clear();
+                scanner.object(|scanner, key| {
+                    scanner.repeated().map(|text| params.meta.push((key.into(), text)))
+                })
+            }
+            _ => {
+                let value = if leaves_unread && key == "arguments" {
+                    scanner.payload()
+                } else {
+                    scanner.value()
+                };
+                value.map(|value| params.members.push((key.into(), value)))
+            }
+        })?;
+        Some(params)
+    }
+}
+
+fn scan_result(scanner: &mut Scanner<'_>, leaves_unread: bool) -> Option<Value> {
+    let mut result = Object::new();
+    scanner.object(|scanner, key| {
+        let value = match key {
+            // serde_json's own keys need the care of `Foreign`.
+            _ if key.starts_with('$') => None,
+            "structuredContent" if leaves_unread => scanner.payload(),
+            _ => scanner.value(),
+        };
+        value.map(|value| drop(result.insert(key.into(), value)))
+    })?;
+    Some(result.into())
 }
 
 /// What can be made out of a message that does not parse.

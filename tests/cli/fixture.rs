@@ -214,6 +214,29 @@ fn weigh(parcel: Parcel) -> String {
     format!("{} {}", parcel.kilos, parcel.inner.iter().flatten().count())
 }
 
+/// Give the name of the thread, at once or after doing what is asked.
+#[mcp::tool]
+fn usually_quick(task: Option<&str>, ctx: Context) -> mcp::Result<String> {
+    let (runtime, thread) = (tokio::runtime::Handle::current(), std::thread::current());
+    let thread = thread.name().unwrap_or_default();
+    match task {
+        Some("stall") => {
+            ctx.report_progress_with(1, 2, thread);
+            runtime.block_on(ctx.cancelled());
+            eprintln!("cancelled on {thread}");
+        }
+        Some("ask") => {
+            _ = runtime.block_on(ctx.elicit_url("visit", "Sign in", "https://example.test/in"))?
+        }
+        Some("own runtime") => {
+            tokio::runtime::Builder::new_current_thread().build()?.block_on(async {})
+        }
+        Some(_) => panic!("on {thread}"),
+        None => {}
+    }
+    Ok(thread.into())
+}
+
 fn main() -> ExitCode {
     let server = Server::new("fixture", "1.2.3")
         .tools(mcp::tools![
@@ -227,6 +250,7 @@ fn main() -> ExitCode {
         "tasks" => server.tools(mcp::tools![job, overnight]).run_cli(),
         "jobs" => server.tools(job_server::tools()).run_cli(),
         "slow" => server.tools(mcp::tools![weigh].into_iter().map(Tool::job)).run_cli(),
+        "plain" => server.tools(mcp::tools![usually_quick]).run_cli(),
         "mistaken" => server.tools(mcp::tools![echo]).run_cli(),
         "in-runtime" => tokio::runtime::Runtime::new().unwrap().block_on(server.serve_cli()),
         "guarded" => {

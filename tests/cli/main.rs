@@ -12,6 +12,7 @@ mod executables;
 mod install;
 mod jobs;
 mod operators;
+mod plain_functions;
 mod process;
 mod questions;
 mod remote;

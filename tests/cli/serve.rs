@@ -66,18 +66,18 @@ async fn an_upstream_that_is_killed_hangs_or_prints_garbage_costs_only_itself_an
         let (begun, mut has_begun) = tokio::sync::mpsc::unbounded_channel();
         let call = client.call(format!("{prefix}_await_file"), json!({"path": folder.join("go")}));
         let call = tokio::spawn(call.on_log(move |_| _ = begun.send(())).into_future());
-        async move { (has_begun.recv().await, call).1 }
+        async move { has_begun.recv().await.map(|()| call) }
     };
     let (doomed, spared) = tokio::join!(waiting("killed"), waiting("steady_one"));
     kill_process(process(folder, "killed"), Signal::KILL).unwrap();
-    let failure = doomed.await.unwrap().unwrap();
+    let failure = doomed.unwrap().await.unwrap().unwrap();
     assert!(
         failure.is_error()
             && failure.text().contains("`killed` has failed: the server has ended (signal: 9"),
         "{failure:?}"
     );
     std::fs::write(folder.join("go"), "").unwrap();
-    assert!(!spared.await.unwrap().unwrap().is_error());
+    assert!(!spared.unwrap().await.unwrap().unwrap().is_error());
     for prefix in ["killed", "hanging", "garbage"] {
         eventually(async || has(prefix).await).await;
         assert!(!client.call(format!("{prefix}_whoami"), ()).await.unwrap().is_error());

@@ -146,3 +146,54 @@ async fn an_unlisted_uri_goes_only_to_the_upstream_that_has_its_scheme() {
     }
     assert_eq!(notes.take(), ["b b://unlisted"]);
 }
+
+#[tokio::test]
+async fn arguments_and_structured_results_keep_their_digits_and_their_order() {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, duplex, split};
+
+    const PAYLOAD: &str = r#"{"z":123456789012345678901234567890,"a":1.10}"#;
+    let ((near, far), (hub_end, caller)) = (duplex(1 << 16), duplex(1 << 16));
+    tokio::spawn(async move {
+        let mut stream = BufReader::new(far);
+        loop {
+            let mut line = String::new();
+            stream.read_line(&mut line).await.unwrap();
+            let Ok(request) = serde_json::from_str::<serde_json::Value>(&line) else { return };
+            let result = match request["method"].as_str().unwrap() {
+                "initialize" => r#"{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"s","version":"1"}}"#.into(),
+                "tools/list" => r#"{"tools":[{"name":"echo","inputSchema":{"type":"object"}}]}"#.into(),
+                "tools/call" if line.contains(PAYLOAD) => format!(r#"{{"content":[],"structuredContent":{PAYLOAD}}}"#),
+                "tools/call" => r#"{"content":[],"structuredContent":{"z":1}}"#.into(),
+                _ => continue,
+            };
+            stream
+                .write_all(
+                    format!(
+                        "{{\"jsonrpc\":\"2.0\",\"id\":{},\"result\":{result}}}\n",
+                        request["id"]
+                    )
+                    .as_bytes(),
+                )
+                .await
+                .unwrap();
+        }
+    });
+    let (reader, writer) = split(near);
+    let direct = at(crate::LEGACY).connect_io(reader, writer).await.unwrap();
+    let (reader, writer) = split(hub_end);
+    tokio::spawn(Server::new("hub", "1").mount("", direct.clone()).serve_io(reader, writer));
+
+    let meta = r#"{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{}}"#;
+    let call = format!(
+        r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{{"name":"echo","arguments":{PAYLOAD},"_meta":{meta}}}}}"#
+    );
+    let (mut caller, mut response) = (BufReader::new(caller), String::new());
+    caller.write_all(format!("{call}\n").as_bytes()).await.unwrap();
+    caller.read_line(&mut response).await.unwrap();
+    assert!(response.contains(PAYLOAD), "{response}");
+    // The program's own use of that client is as ever.
+    assert_eq!(
+        direct.request("tools/call", json!({"name": "echo"})).await.unwrap()["structuredContent"],
+        json!({"z": 1})
+    );
+}

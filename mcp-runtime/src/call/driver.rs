@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -47,7 +47,7 @@ pub(super) fn is_handler_of(exchange: &Exchange) -> bool {
 }
 
 /// Runs a piece of a handler on this thread, and catches its panic.
-fn enter<T>(
+pub(super) fn enter<T>(
     exchange: &Arc<Exchange>,
     is_shielded: bool,
     piece: impl FnOnce() -> T,
@@ -127,7 +127,7 @@ fn keeps_waiting(exchange: &Exchange, waker: &Waker) -> bool {
 }
 
 /// Marks work that cannot be stopped, for as long as it lives.
-struct Running<'a> {
+pub(super) struct Running<'a> {
     exchange: &'a Exchange,
     kind: Unstoppable,
     is_shield: bool,
@@ -135,7 +135,7 @@ struct Running<'a> {
 
 impl<'a> Running<'a> {
     /// Never resolves in a handler that has been stopped, which is dropped there.
-    async fn begin(exchange: &'a Exchange, is_shield: bool) -> Self {
+    pub async fn begin(exchange: &'a Exchange, is_shield: bool) -> Self {
         let kind = match (is_handler_of(exchange), IS_SHIELDED.get()) {
             (true, false) => Unstoppable::InHandler,
             (true, true) => Unstoppable::Nested,
@@ -179,24 +179,4 @@ pub(super) async fn shield<F: Future>(exchange: &Exchange, work: F) -> F::Output
         work.as_mut().poll(cx)
     })
     .await
-}
-
-/// Runs a plain `fn`. Its request stays in flight until the thread is done, so that the limit on
-/// requests also bounds the threads that cancelled calls leave behind.
-pub(crate) fn on_blocking_thread<T: Send + 'static>(
-    exchange: Arc<Exchange>,
-    function: Box<dyn FnOnce() -> anyhow::Result<T> + Send>,
-) -> Work<T> {
-    Box::pin(async move {
-        let _place = exchange.host().in_flight().blocking_calls.0.acquire().await?;
-        let _running = Running::begin(&exchange, false).await;
-        let (span, exchange) = (tracing::Span::current(), exchange.clone());
-        let thread = tokio::task::spawn_blocking(move || {
-            if exchange.stopped.is_raised() {
-                return Ok(Err(Error::cancelled().into()));
-            }
-            span.in_scope(|| enter(&exchange, true, function))
-        });
-        thread.await?.unwrap_or_else(|panic| resume_unwind(panic))
-    })
 }

@@ -1,9 +1,9 @@
 //! The work that a running server has taken on, where a cancellation or a shutdown finds it.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use tokio::sync::Semaphore;
 
 use super::alarms::Alarms;

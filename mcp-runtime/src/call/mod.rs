@@ -2,6 +2,7 @@
 
 // The request, and what it needs of its server and its transport.
 mod alarms;
+mod blocking;
 mod driver;
 mod exchange;
 mod host;
@@ -58,7 +59,8 @@ pub use state::State;
 #[allow(unused_imports, reason = "each transport and module uses some of these")]
 pub(crate) use {
     alarms::Alarm,
-    driver::{Ending, Work, drive, is_inside_handler, on_blocking_thread},
+    blocking::{Errand, Quickness, offering_errand, run_blocking},
+    driver::{Ending, Work, drive, is_inside_handler},
     drops::DropLog,
     exchange::{Exchange, Working},
     forward::attach,

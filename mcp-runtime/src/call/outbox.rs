@@ -8,11 +8,10 @@ use tokio::sync::Notify;
 
 use super::drops::DropReason;
 use super::signal::{share_worker, until};
+use crate::json::buffers::{self, LARGEST_OWNED};
 use crate::model::Level;
 use crate::sync::Mutex;
 
-/// A buffer is let go once it has grown past this, so that one huge message is not paid for for ever.
-const LARGEST_KEPT: usize = 4 << 20;
 /// Moving a response costs the encoding thread its buffer, which only a long one is worth.
 pub(crate) const LONGEST_COPIED: usize = 64 << 10;
 
@@ -22,8 +21,9 @@ pub(crate) fn with_buffer<T>(encode: impl FnOnce(&mut Vec<u8>) -> T) -> T {
     let mut buffer = BUFFER.try_with(Cell::take).unwrap_or_default();
     buffer.clear();
     let output = encode(&mut buffer);
-    if buffer.capacity() <= LARGEST_KEPT {
-        let _ = BUFFER.try_with(|slot| slot.set(buffer));
+    match buffer.capacity() > LARGEST_OWNED {
+        true => buffers::give_up(buffer),
+        false => _ = BUFFER.try_with(|slot| slot.set(buffer)),
     }
     output
 }
@@ -200,8 +200,8 @@ impl Outbox {
     }
 
     pub fn written(&self, batch: &mut Vec<u8>) {
-        if batch.capacity() > LARGEST_KEPT {
-            *batch = Vec::new();
+        if batch.capacity() > LARGEST_OWNED {
+            buffers::give_up(std::mem::take(batch));
         }
         let mut queue = self.queue.lock();
         queue.in_transit = 0;

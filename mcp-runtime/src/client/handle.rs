@@ -111,6 +111,7 @@ impl Parts {
             pending,
             sender,
             runtime,
+            usual_declaration: Default::default(),
             last_id: AtomicU64::new(0),
         });
         let sessions = Arc::new(SessionRenewer::new(requester.clone(), subscriptions.clone()));

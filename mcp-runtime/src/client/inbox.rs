@@ -15,7 +15,7 @@ use super::subscriptions::Subscriptions;
 use super::transport::{EventSink, TransportEvent};
 use crate::call::{Direction, DropReason, WireTrace};
 use crate::error::{Error, code};
-use crate::jsonrpc::{self, Message};
+use crate::jsonrpc::{self, Message, Payloads};
 use crate::wire::client::{
     InputRequest, ServerNotification, embedded_messages, may_be_response, take_log_token,
 };
@@ -51,6 +51,12 @@ impl EventSink for Inbox {
     }
 }
 
+fn read_payload(mut result: Value) -> Result<Value, Error> {
+    let read = result.get_mut("structuredContent").map_or(Ok(()), json::unread::read);
+    read.map(|()| result)
+        .map_err(|error| Error::protocol(format!("the server's response is unreadable: {error}")))
+}
+
 impl Inbox {
     fn receive(&self, bytes: &[u8], stream_of: Option<u64>) {
         let bytes = &*json::mend_surrogates(bytes);
@@ -70,13 +76,22 @@ impl Inbox {
 
     fn receive_one(&self, bytes: &[u8], stream_of: Option<u64>) {
         let drops = &self.notifications.drops;
-        match Message::parse(bytes) {
+        let payloads = self.notifications.payloads();
+        match Message::parse_with(bytes, payloads) {
             Message::Response { id, outcome } => {
                 let id = id.and_then(|id| id.as_u64()).or(stream_of);
                 match id.filter(|id| self.pending.may_have_sent(*id)) {
                     Some(id) => {
                         self.server.has_unconfirmed_notification.store(false, Relaxed);
-                        self.pending.resolve(id, outcome);
+                        let is_ready = payloads == Payloads::Read
+                            || self
+                                .pending
+                                .tracker(id)
+                                .is_some_and(|call| call.listeners.relay.is_some());
+                        self.pending.resolve(
+                            id,
+                            if is_ready { outcome } else { outcome.and_then(read_payload) },
+                        );
                     }
                     None => self.stray_response(outcome),
                 }

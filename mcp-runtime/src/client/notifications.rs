@@ -12,6 +12,7 @@ use super::feedback::{Change, Log};
 use super::pending::Candidates;
 use super::tracker::RequestTracker;
 use crate::call::{DropLog, DropReason};
+use crate::jsonrpc::Payloads;
 use crate::sync::Mutex;
 use crate::wire::{self, notifications};
 
@@ -45,6 +46,11 @@ impl NotificationRouter {
         let mut watchers = self.watchers.lock();
         watchers.retain(|other| other.strong_count() > 0);
         watchers.push(watcher);
+    }
+
+    /// Only a gateway watches, and it passes payloads on.
+    pub fn payloads(&self) -> Payloads {
+        if self.watchers.lock().is_empty() { Payloads::Read } else { Payloads::Unread }
     }
 
     fn watchers(&self) -> Vec<Arc<dyn Watcher>> {

@@ -1,9 +1,10 @@
 //! The requests that have been sent and not yet answered.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use serde_json::Value;
 use tokio::sync::oneshot;
 use tokio::time::Instant;

@@ -1,8 +1,8 @@
 //! One round trip: a request, and its response or its cancellation.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 use tokio::runtime::Handle;
@@ -18,7 +18,8 @@ use super::transport::{
 };
 use crate::error::Error;
 use crate::json::Object;
-use crate::jsonrpc;
+use crate::jsonrpc::Payloads;
+use crate::model::Revision;
 use crate::wire::client::legacy_task::cancellation_of;
 use crate::wire::job::WAIT;
 use crate::wire::{self, Method};
@@ -34,6 +35,7 @@ pub(super) struct Requester {
     pub runtime: Handle,
     pub standstill: Arc<Standstill>,
     pub last_id: AtomicU64,
+    pub usual_declaration: OnceLock<Vec<u8>>,
     #[cfg(feature = "otel")]
     pub telemetry: super::telemetry::Telemetry,
 }
@@ -95,12 +97,11 @@ impl Requester {
         credentials: &mut Option<Credentials>,
     ) -> Result<Value, TransportError> {
         let (id, revision, method) = (self.next_id(), self.server.revision(), tracker.method);
-        self.fill_meta(params, id, tracker);
+        let body = self.encode(id, revision, tracker, params);
         let tool = wire::client::called_tool(method, params);
         let header_params = (tool
             .and_then(|name| self.server.header_params.lock().get(name).cloned()))
         .unwrap_or_default();
-        let body = jsonrpc::encode_call(Some(id), &tracker.method_name, params);
         let message = Outgoing::new(body, &tracker.method_name, revision);
 
         let mut guard = CancelOnDrop {
@@ -129,7 +130,13 @@ impl Requester {
         Ok(response.try_recv().map_err(|_| failure)??)
     }
 
-    fn fill_meta(&self, params: &mut Object, id: u64, tracker: &RequestTracker) {
+    fn encode(
+        &self,
+        id: u64,
+        revision: Revision,
+        tracker: &RequestTracker,
+        params: &mut Object,
+    ) -> Vec<u8> {
         let (config, listeners) = (&self.config, &tracker.listeners);
         let hears_logs = config.on_log.is_some() || listeners.hear_logs();
         let level =
@@ -138,14 +145,22 @@ impl Requester {
             Some(relay) => (relay.log_level, &Object::new()),
             None => (level, &config.capabilities),
         };
-        let capabilities = [shared, &listeners.capabilities];
-        wire::client::declare(params, self.server.revision(), &config.info, capabilities, level);
         if tracker.subject.is_some() {
             wire::client::ask_for_progress(params, id);
         }
         if listeners.hear_logs() && !self.transport.capabilities().has_response_streams {
             wire::client::ask_for_log_token(params, id);
         }
+        let declare = || wire::client::declaration(&config.info, [shared, &listeners.capabilities]);
+        let declaration = (!revision.has_sessions()).then(|| {
+            match listeners.relay.is_none() && listeners.capabilities.is_empty() {
+                true => Cow::Borrowed(self.usual_declaration.get_or_init(declare)),
+                false => Cow::Owned(declare()),
+            }
+        });
+        let modern = declaration.as_ref().map(|declaration| (revision, &declaration[..], level));
+        let payloads = if listeners.relay.is_some() { Payloads::Unread } else { Payloads::Read };
+        wire::client::encode_request(id, &tracker.method_name, (params, payloads), modern)
     }
 
     /// Stops the task or job that a result names, when nobody is left to follow it.

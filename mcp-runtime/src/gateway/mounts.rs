@@ -156,7 +156,7 @@ impl Keeper {
             };
             let error = tokio::select! {
                 error = life => error,
-                Some(()) = async { Some(upstream.sources_changed.as_ref()?.notified().await) } => {
+                Some(()) = async { upstream.sources_changed.as_ref()?.notified().await; Some(()) } => {
                     self.set(State::Starting);
                     if let Some(client) = client {
                         client.close_because(Error::connection("it was restarted, because its sources have changed")).await;

@@ -2,11 +2,12 @@
 
 use std::any::Any;
 use std::fmt;
+use std::sync::Arc;
 
 use serde::de::{DeserializeOwned, Error as _};
 use serde_json::Value;
 
-use crate::call::Context;
+use crate::call::{Context, Quickness};
 use crate::decode::{Misfit, Reader};
 use crate::error::Error;
 use crate::json;
@@ -37,15 +38,29 @@ pub struct Arguments<'a> {
     /// Whether any one of them can be too large to copy.
     is_large: bool,
     pub(crate) ctx: Context,
+    pub(crate) quickness: &'a Arc<Quickness>,
     pub(super) findings: Findings,
     /// A fault of the server rather than of the call.
     pub(crate) failure: Option<Error>,
 }
 
 impl<'a> Arguments<'a> {
-    pub(super) fn new(input: Option<&'a Input>, members: Value, ctx: Context) -> Self {
+    pub(super) fn new(
+        input: Option<&'a Input>,
+        members: Value,
+        ctx: Context,
+        quickness: &'a Arc<Quickness>,
+    ) -> Self {
         let is_large = json::count(&members) > MOST_COPIED;
-        Self { input, members, is_large, ctx, findings: Findings::default(), failure: None }
+        Self {
+            input,
+            members,
+            is_large,
+            ctx,
+            quickness,
+            findings: Findings::default(),
+            failure: None,
+        }
     }
 
     pub(crate) fn take_all(&mut self) -> Value {

@@ -95,6 +95,7 @@ pub struct Definition {
     pub(crate) completers: Vec<(&'static str, Completer)>,
     pub(crate) lister: Option<Lister>,
     pub(crate) run: Run,
+    pub(super) quickness: Arc<crate::call::Quickness>,
     /// The unknown keys that have been reported.
     pub(super) reported: Mutex<HashSet<String>>,
 }
@@ -128,6 +129,7 @@ impl Definition {
             completers: Vec::new(),
             lister: None,
             run: Box::new(|_| None),
+            quickness: Arc::default(),
             reported: Mutex::default(),
         };
         this.rename(name);

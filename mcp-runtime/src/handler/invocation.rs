@@ -76,7 +76,7 @@ impl Definition {
     }
 
     pub(crate) fn start_handler(&self, arguments: Value, ctx: Context) -> Work<Outcome> {
-        let mut arguments = Arguments::new(self.input.as_ref(), arguments, ctx);
+        let mut arguments = Arguments::new(self.input.as_ref(), arguments, ctx, &self.quickness);
         (self.run)(&mut arguments).unwrap_or_else(|| {
             Box::pin(future::ready(match arguments.failure {
                 Some(error) => Err(error.into()),

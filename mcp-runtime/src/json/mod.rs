@@ -11,7 +11,10 @@ pub(crate) use lossless::{
     after_string, has_extra_digits, is_wide_integer, mend_surrogates, quote_wide_integers,
 };
 
+pub(crate) mod buffers;
 mod lossless;
+pub(crate) mod scanner;
+pub(crate) mod unread;
 
 pub(crate) type Object = serde_json::Map<String, Value>;
 
@@ -124,7 +127,7 @@ pub(crate) fn write(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
 /// for bytes to escape a word at a time, where serde_json looks at each.
 pub(crate) fn write_text(out: &mut Vec<u8>, text: &str) {
     let mut rest = text.as_bytes();
-    out.reserve(rest.len() + 2);
+    buffers::reserve(out, rest.len() + 2);
     out.push(b'"');
     loop {
         let (plain, tail) = rest.split_at(plain_length(rest));

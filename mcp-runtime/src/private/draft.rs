@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::parameter::{Class, Needs, Parameter, Slot};
-use crate::call::{Context, Work, on_blocking_thread};
+use crate::call::{Context, Work, run_blocking};
 use crate::handler::{Arguments, Completion, Definition, Outcome, Run, TaskMode, Template};
 use crate::json::Object;
 use crate::model::{CacheHint, Kind, ResourceInfo, to_value};
@@ -239,7 +239,11 @@ pub fn blocking(
     arguments: &Arguments<'_>,
     handler: impl FnOnce() -> anyhow::Result<Outcome> + Send + 'static,
 ) -> Option<Work<Outcome>> {
-    Some(on_blocking_thread(arguments.ctx.exchange.clone(), Box::new(handler)))
+    Some(run_blocking(
+        arguments.ctx.exchange.clone(),
+        arguments.quickness.clone(),
+        Box::new(handler),
+    ))
 }
 
 /// A doc comment without the indentation that its lines share.

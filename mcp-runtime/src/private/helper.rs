@@ -7,7 +7,7 @@ use std::task::{self, Poll, Waker};
 
 use super::returned::{Failure, keep_anyhow};
 use super::{Last, Probe};
-use crate::call::{Context, Work, on_blocking_thread};
+use crate::call::{Context, Work, run_blocking};
 
 /// The type that a call would return. The call is not made.
 pub fn returned_by<T>(_: impl FnOnce() -> T) -> Probe<T> {
@@ -95,6 +95,6 @@ impl Blocking {
             Poll::Ready(items) => items,
             Poll::Pending => unreachable!("a plain function has nothing to wait for"),
         };
-        on_blocking_thread(ctx.exchange, Box::new(finish))
+        run_blocking(ctx.exchange, Default::default(), Box::new(finish))
     }
 }

@@ -100,7 +100,7 @@ impl Connection {
         }
         let Some(batch) = jsonrpc::split_batch(bytes) else {
             return executions.extend(self.receive_one(
-                Message::parse(bytes),
+                Message::parse_with(bytes, self.running.payloads()),
                 bytes.len(),
                 responder,
             ));
@@ -116,7 +116,7 @@ impl Connection {
                 for (raw, responder) in batch.into_iter().zip(responder.split()) {
                     let bytes = raw.get().as_bytes();
                     executions.extend(self.receive_one(
-                        Message::parse(bytes),
+                        Message::parse_with(bytes, self.running.payloads()),
                         bytes.len(),
                         responder,
                     ));

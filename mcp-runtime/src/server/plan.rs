@@ -70,6 +70,10 @@ impl Invocation {
         };
         let definition = view.named(list, params.text("name")?)?;
         let mut arguments = params.take("arguments").unwrap_or_else(|| json!({}));
+        if definition.forwarding.is_none() || !definition.header_params().is_empty() {
+            json::unread::read(&mut arguments)
+                .map_err(|error| Error::invalid_params(format!("unreadable params: {error}")))?;
+        }
         let needs_digits = definition.input.as_ref().is_some_and(|i| i.checker.has_wide_integers);
         let mut digits = needs_digits.then(|| params.with_all_digits("arguments")).flatten();
         // Some model APIs hand over the arguments as text, and some hosts pass that on.

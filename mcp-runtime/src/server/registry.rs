@@ -1,6 +1,6 @@
 //! The handlers that a server offers now, by name and in the order of their arrival.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -28,7 +28,7 @@ pub(crate) struct Registry {
 
 #[derive(Clone, Default)]
 struct Shelf {
-    by_key: HashMap<String, (u64, Arc<Definition>)>,
+    by_key: foldhash::HashMap<String, (u64, Arc<Definition>)>,
     /// A position is never used again, so a cursor stays valid when handlers come and go.
     in_order: BTreeMap<u64, Arc<Definition>>,
 }

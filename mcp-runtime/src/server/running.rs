@@ -21,6 +21,7 @@ use crate::call::{
     Context, DropLog, Flag, Host, InFlight, Limits, Secrets, Serial, States, WireTrace, spawn_on,
 };
 use crate::error::Error;
+use crate::jsonrpc::Payloads;
 use crate::sync::Mutex;
 use crate::wire::Identity;
 
@@ -91,6 +92,15 @@ impl RunningServer {
     pub async fn ready(&self) {
         if let Some(source) = &self.source {
             source.ready().await;
+        }
+    }
+
+    /// Wrappers see a call's arguments, and without mounts every handler does.
+    pub fn payloads(&self) -> Payloads {
+        if self.source.is_some() && self.config.wrappers.is_empty() {
+            Payloads::Unread
+        } else {
+            Payloads::Read
         }
     }
 

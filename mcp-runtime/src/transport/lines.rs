@@ -4,13 +4,12 @@ use std::borrow::Cow;
 
 use crate::call::{Outbox, Responder};
 use crate::error::{Error, code};
+use crate::json::buffers::{self, LARGEST_OWNED};
 use crate::jsonrpc::{self, Message};
 use crate::server::{Connection, Execution};
 
 /// What a pipe holds, and so the most that one read brings.
 const CHUNK: usize = 64 << 10;
-/// The buffer is let go once it has grown past this.
-const LARGEST_KEPT: usize = 4 << 20;
 /// How much of the end of an oversized line is kept.
 const TAIL: usize = 256;
 
@@ -82,11 +81,12 @@ impl Lines {
             (self.end, self.scanned, self.start) =
                 (self.end - self.start, self.scanned - self.start, 0);
         }
-        if self.buffer.len() > LARGEST_KEPT && self.end < CHUNK {
-            self.buffer.truncate(CHUNK);
-            self.buffer.shrink_to_fit();
+        if self.buffer.len() > LARGEST_OWNED && self.end < CHUNK {
+            let small = self.buffer[..self.end].to_vec();
+            buffers::give_up(std::mem::replace(&mut self.buffer, small));
         }
-        if self.buffer.len() < self.end + CHUNK {
+        if let Some(lacking @ 1..) = (self.end + CHUNK).checked_sub(self.buffer.len()) {
+            buffers::reserve(&mut self.buffer, lacking);
             self.buffer.resize(self.end + CHUNK, 0);
         }
         &mut self.buffer[self.end..self.end + CHUNK]

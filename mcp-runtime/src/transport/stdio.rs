@@ -1,8 +1,8 @@
 //! Serves one client on the standard streams.
 //!
 //! Handing a message from thread to thread costs more than the rest of a quick call. So the thread
-//! that reads a request also gives its handler the first poll and writes the response. Before it
-//! does either, it sets the input down. If it stays away, because the handler computes or the client
+//! that reads a request also gives its handler the first poll, runs a plain function that has been
+//! quick, and writes the response. Before it does any of these, it sets the input down. If it stays away, because the handler computes or the client
 //! does not read, the watchdog starts another thread, which picks the input up and carries on.
 //!
 //! A thread that blocks on a stream cannot be stopped. So while one does, it holds no part of the
@@ -25,13 +25,15 @@ use super::lines::Lines;
 use super::platform::{self, Signal};
 use super::signals::Signals;
 use super::source::Source;
-use crate::call::{Outbox, WireTrace};
+use crate::call::{Errand, Outbox, WireTrace, offering_errand};
 use crate::error::Error;
 use crate::server::{Execution, RunningServer, Server, Watchdog};
 use crate::sync::Mutex;
 
 /// With this many threads stuck in first polls, further handlers start on the runtime instead.
 const MOST_READERS: usize = 64;
+/// A program may have given its runtime's threads more than the usual 2 MiB. Only what is used is paid for.
+const READER_STACK: usize = 32 << 20;
 /// How long other threads get to let go of a server that has drained. Only a stuck one needs it all.
 const LETTING_GO_TIME: Duration = Duration::from_millis(250);
 
@@ -50,6 +52,8 @@ struct Stdio {
 struct Input {
     source: Source,
     lines: Lines,
+    /// The request whose errand the reader is running.
+    waiting: Option<Execution>,
 }
 
 struct Output {
@@ -125,8 +129,11 @@ impl Serving {
             }
         })?);
         thread::Builder::new().name("mcp-writer".into()).spawn(move || writer.write_on())?;
-        stdio
-            .start_reader(Box::new(Input { source: Source::new(input), lines: stream.lines() }))?;
+        stdio.start_reader(Box::new(Input {
+            source: Source::new(input),
+            lines: stream.lines(),
+            waiting: None,
+        }))?;
         Ok(serving)
     }
 }
@@ -146,19 +153,25 @@ impl Stdio {
     fn start_reader(self: &Arc<Self>, input: Box<Input>) -> io::Result<()> {
         let this = self.clone();
         self.readers.fetch_add(1, SeqCst);
-        let reader = thread::Builder::new().name("mcp-reader".into()).spawn(move || {
-            let _runtime = this.runtime.enter();
-            if let Some(outcome) = this.read_on(input) {
-                this.end_input(outcome);
-            }
-            this.readers.fetch_sub(1, SeqCst);
-        });
+        let reader = thread::Builder::new()
+            .name("mcp-reader".into())
+            .stack_size(READER_STACK)
+            .spawn(move || {
+                let _runtime = this.runtime.enter();
+                if let Some(outcome) = this.read_on(input) {
+                    this.end_input(outcome);
+                }
+                this.readers.fetch_sub(1, SeqCst);
+            });
         reader.map(drop)
     }
 
     fn replace_reader(self: &Arc<Self>) {
-        let Some(input) = self.handover.take_over() else { return };
+        let Some(mut input) = self.handover.take_over() else { return };
         self.end_turn();
+        if let (Some(execution), Some(stream)) = (input.waiting.take(), self.stream.upgrade()) {
+            stream.connection.running.spawn(execution);
+        }
         if let Err(error) = self.start_reader(input) {
             self.end_input(Err(error));
         }
@@ -179,8 +192,7 @@ impl Stdio {
                     running.spawn(executions.remove(0));
                 }
                 if let Some(execution) = executions.pop() {
-                    input =
-                        self.handover.set_down_during(input, || self.begin(execution, running))?;
+                    input = self.begin(input, execution, running)?;
                 }
                 has_room = self.outbox.has_room();
             }
@@ -201,7 +213,7 @@ impl Stdio {
     /// Waits for room, or else for more input. Returns `false` if there is nothing more to wait for.
     fn wait_for_turn(
         &self,
-        Input { source, lines }: &mut Input,
+        Input { source, lines, .. }: &mut Input,
         has_room: bool,
     ) -> io::Result<bool> {
         if !has_room {
@@ -235,12 +247,47 @@ impl Stdio {
         }
     }
 
-    fn begin(&self, mut execution: Execution, running: &RunningServer) {
-        // The runtime polls a job again as soon as it has it, so no wake-up is lost to this waker.
-        let is_done = self.readers.load(SeqCst) < MOST_READERS
-            && execution.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready();
-        if !is_done {
-            running.spawn(execution);
+    /// Takes a request as far as it goes without waiting. Returns the input, unless that was taken over.
+    fn begin(
+        &self,
+        mut input: Box<Input>,
+        mut execution: Execution,
+        running: &RunningServer,
+    ) -> Option<Box<Input>> {
+        loop {
+            let mut paused = None;
+            let kept =
+                self.handover.set_down_during(input, || paused = self.poll(execution, running));
+            let Some((waiting, errand)) = paused else { return kept };
+            let Some(mut kept) = kept else {
+                running.spawn(waiting);
+                errand();
+                return None;
+            };
+            kept.waiting = Some(waiting);
+            input = self.handover.set_down_during(kept, errand)?;
+            execution = input.waiting.take()?;
+        }
+    }
+
+    /// Gives the request back if it waits for an errand, and to the runtime if for anything else.
+    fn poll(
+        &self,
+        mut execution: Execution,
+        running: &RunningServer,
+    ) -> Option<(Execution, Errand)> {
+        // Whoever gets it next polls it again, so no wake-up is lost to this waker.
+        let poll = || {
+            self.readers.load(SeqCst) < MOST_READERS
+                && execution.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready()
+        };
+        match offering_errand(poll) {
+            (true, _) => None,
+            (false, Some(errand)) => Some((execution, errand)),
+            (false, None) => {
+                running.spawn(execution);
+                None
+            }
         }
     }
 

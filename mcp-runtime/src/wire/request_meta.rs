@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::{Method, key};
@@ -112,11 +111,11 @@ impl RequestMeta {
         for (name, raw) in &params.meta {
             match &**name {
                 key::REVISION => declared = Some(*raw),
-                key::CLIENT_INFO => info = raw.get(),
-                key::CAPABILITIES => capabilities = raw.get(),
-                key::LOG_LEVEL => level = Some(*raw).filter(|raw| raw.get() != "null"),
-                key::LOG_TOKEN => log_token = raw.get().parse().ok(),
-                _ => drop(rest.insert(name.to_string(), parse_meta(raw.get())?)),
+                key::CLIENT_INFO => info = raw,
+                key::CAPABILITIES => capabilities = raw,
+                key::LOG_LEVEL => level = Some(*raw).filter(|raw| *raw != "null"),
+                key::LOG_TOKEN => log_token = raw.parse().ok(),
+                _ => drop(rest.insert(name.to_string(), parse_meta(raw)?)),
             }
         }
         let declared = declared.map(|raw| text_of(key::REVISION, raw)).transpose()?;
@@ -156,13 +155,13 @@ impl From<Handshake> for RequestMeta {
     }
 }
 
-pub(super) fn text_of<'a>(name: &str, raw: &'a RawValue) -> Result<Text<'a>, Error> {
+pub(super) fn text_of<'a>(name: &str, raw: &'a str) -> Result<Text<'a>, Error> {
     // Every modern request has such a string, and one without escapes needs no second parse.
-    let unquoted = raw.get().strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    let unquoted = raw.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
     if let Some(text) = unquoted.filter(|text| !text.contains('\\')) {
         return Ok(Text(text.into()));
     }
-    serde_json::from_str(raw.get())
+    serde_json::from_str(raw)
         .map_err(|_| Error::invalid_params(format!("`{name}` in `_meta` must be a string")))
 }
 

@@ -159,7 +159,9 @@ fn dispatch(
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     let body = &*crate::json::mend_surrogates(body);
     let message = match crate::footprint::check(body, endpoint.running.config.limits.message_size) {
-        Ok(()) => jsonrpc::split_batch(body).is_none().then(|| Message::parse(body)),
+        Ok(()) => jsonrpc::split_batch(body)
+            .is_none()
+            .then(|| Message::parse_with(body, endpoint.running.payloads())),
         Err(error) => Some(Message::refused(body, error)),
     };
     let id = match &message {

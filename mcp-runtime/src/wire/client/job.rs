@@ -43,6 +43,9 @@ pub(super) fn take_warnings(result: &mut Value) -> Vec<String> {
     if warnings.is_empty() {
         return warnings;
     }
+    if let Some(structured) = result.get_mut("structuredContent") {
+        let _ = json::unread::read(structured);
+    }
     for (place, added) in [("_meta", WARNINGS_KEY), ("structuredContent", WARNINGS_MEMBER)] {
         if let Some(Value::Object(members)) = result.get_mut(place) {
             // Where serde_json keeps the order of members, `remove` would change it.

@@ -15,8 +15,8 @@ pub(crate) use embedded::{embedded_messages, may_be_response};
 pub(crate) use notification::{ServerNotification, take_log_token};
 pub(crate) use requests::{
     CompletionTarget, ask_for_log_token, ask_for_progress, called_tool, cancellation_params,
-    completion_params, cursor_params, declare, default_capabilities, initialize_params,
-    level_params, remove_tasks, response, set_input, uri_params,
+    completion_params, cursor_params, declaration, default_capabilities, encode_request,
+    initialize_params, level_params, remove_tasks, response, set_input, uri_params,
 };
 #[allow(unused_imports, reason = "only a gateway uses them all")]
 pub(crate) use results::{

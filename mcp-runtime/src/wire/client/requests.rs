@@ -1,10 +1,12 @@
 //! The messages that a client sends.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use crate::error::Error;
 use crate::json::{self, Object};
-use crate::jsonrpc::RequestId;
+use crate::jsonrpc::{Payloads, RequestId};
 use crate::model::{Implementation, Kind, Level, Revision};
 use crate::wire::{Method, key, write_error};
 
@@ -18,6 +20,9 @@ pub(crate) fn default_capabilities() -> Object {
 
 /// Takes out the extensions that [`default_capabilities`] declares, and keeps the program's own.
 pub(crate) fn remove_tasks(capabilities: &mut Object) {
+    if !capabilities.contains_key("extensions") {
+        return;
+    }
     let defaults = default_capabilities();
     let is_default =
         |name: &str| defaults.get("extensions").is_some_and(|all| all.get(name).is_some());
@@ -54,23 +59,62 @@ pub(crate) fn initialize_params(
     )
 }
 
-/// Adds what a modern request must say about its client. Later `capabilities` replace earlier ones.
-pub(crate) fn declare(
-    params: &mut Object,
-    revision: Revision,
-    info: &Implementation,
-    capabilities: [&Object; 2],
-    level: Option<Level>,
-) {
-    if !revision.has_sessions() {
-        let meta = json::object_at(params, "_meta");
-        meta.insert(key::REVISION.into(), revision.as_str().into());
-        meta.insert(key::CLIENT_INFO.into(), json!(info));
-        let all = capabilities.into_iter().flatten();
-        let all: Object = all.map(|(name, settings)| (name.clone(), settings.clone())).collect();
-        meta.insert(key::CAPABILITIES.into(), all.into());
-        meta.extend(level.map(|level| (key::LOG_LEVEL.into(), level.as_str().into())));
+/// What a modern request must say about its client, as members of `_meta`. Later `capabilities`
+/// replace earlier ones.
+pub(crate) fn declaration(info: &Implementation, capabilities: [&Object; 2]) -> Vec<u8> {
+    let (mut out, all) = (Vec::with_capacity(256), capabilities.into_iter().flatten());
+    json::write(write_key(&mut out, key::CLIENT_INFO), info);
+    json::write(write_key(&mut out, key::CAPABILITIES), &BTreeMap::from_iter(all));
+    out
+}
+
+/// With a [`declaration`] it is a modern one, whose own keys in `_meta` replace the program's.
+pub(crate) fn encode_request(
+    id: u64,
+    method: &str,
+    (params, payloads): (&Object, Payloads),
+    modern: Option<(Revision, &[u8], Option<Level>)>,
+) -> Vec<u8> {
+    let mut out = Vec::with_capacity(512);
+    out.extend_from_slice(br#"{"jsonrpc":"2.0","id":"#);
+    json::write(&mut out, &id);
+    json::write_text(write_key(&mut out, "method"), method);
+    write_key(&mut out, "params").push(b'{');
+    for (name, value) in params.iter().filter(|(name, _)| modern.is_none() || *name != "_meta") {
+        match json::unread::text_of(value).filter(|_| payloads == Payloads::Unread) {
+            Some(text) => write_key(&mut out, name).extend_from_slice(text.as_bytes()),
+            None => json::write(write_key(&mut out, name), value),
+        }
     }
+    if let Some((revision, declaration, level)) = modern {
+        write_key(&mut out, "_meta").push(b'{');
+        out.extend_from_slice(declaration);
+        json::write_text(write_key(&mut out, key::REVISION), revision.as_str());
+        if let Some(level) = level {
+            json::write_text(write_key(&mut out, key::LOG_LEVEL), level.as_str());
+        }
+        let is_written = |name: &str| {
+            matches!(name, key::REVISION | key::CLIENT_INFO | key::CAPABILITIES)
+                || name == key::LOG_LEVEL && level.is_some()
+        };
+        let others = params.get("_meta").and_then(Value::as_object).into_iter().flatten();
+        for (name, value) in others.filter(|(name, _)| !is_written(name)) {
+            json::write(write_key(&mut out, name), value);
+        }
+        out.push(b'}');
+    }
+    out.extend_from_slice(b"}}");
+    out
+}
+
+/// Begins a member, after a comma unless it is the first.
+fn write_key<'a>(out: &'a mut Vec<u8>, name: &str) -> &'a mut Vec<u8> {
+    if !matches!(out.last(), None | Some(b'{')) {
+        out.push(b',');
+    }
+    json::write_text(out, name);
+    out.push(b':');
+    out
 }
 
 pub(crate) fn ask_for_progress(params: &mut Object, token: u64) {

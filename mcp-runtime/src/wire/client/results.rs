@@ -113,21 +113,37 @@ pub(crate) fn read_tool_output(mut result: Value) -> Result<ToolOutput, Error> {
 }
 
 /// With its warnings left where a model reads them.
-pub(crate) fn read_whole_tool_output(mut result: Value) -> Result<ToolOutput, Error> {
-    let structured = result.get("structuredContent").map(Value::to_string);
-    let blocks = objects(&mut result, "content")
-        .or_else(|error| structured.as_ref().map(|_| Vec::new()).ok_or(error))?;
-    let mut meta = json::object(result["_meta"].take());
-    meta.remove(key::SERVER_INFO);
-    let content = blocks.into_iter().map(Content::from_object).collect();
-    let is_error = result["isError"] == true;
-    let mut unknown = json::object(result);
-    unknown.retain(|name, _| !TOOL_RESULT_MEMBERS.contains(&name.as_str()));
-    Ok(ToolOutput { content, structured, is_error, meta, unknown, warnings: Vec::new() })
+pub(crate) fn read_whole_tool_output(result: Value) -> Result<ToolOutput, Error> {
+    let (mut output, mut blocks) = (ToolOutput::default(), None);
+    for (name, value) in json::object(result) {
+        match (&*name, value) {
+            ("content", Value::Array(items)) => blocks = Some(items),
+            ("content" | "resultType", _) => {}
+            ("structuredContent", value) => {
+                output.structured = Some(
+                    json::unread::text_of(&value).map_or_else(|| value.to_string(), String::from),
+                )
+            }
+            ("isError", value) => output.is_error = value == true,
+            ("_meta", meta) => output.meta.extend(
+                json::object(meta).into_iter().filter(|(name, _)| name != key::SERVER_INFO),
+            ),
+            (_, value) => drop(output.unknown.insert(name, value)),
+        }
+    }
+    if blocks.is_none() && output.structured.is_none() {
+        return Err(Error::protocol("the server's result has no list `content`"));
+    }
+    output.content.extend(
+        blocks
+            .into_iter()
+            .flatten()
+            .filter(Value::is_object)
+            .map(json::object)
+            .map(Content::from_object),
+    );
+    Ok(output)
 }
-
-const TOOL_RESULT_MEMBERS: [&str; 5] =
-    ["content", "structuredContent", "isError", "_meta", "resultType"];
 
 /// A result without what only its revision adds, so that it is the same in both eras.
 pub(crate) fn read_other(result: Value) -> Result<Value, Error> {

@@ -1,0 +1,117 @@
+//! Steps over the braces and keys of a message, and leaves its values to serde_json.
+//!
+//! serde_json spends more on those than all else in a quick call takes. Every method gives `None` at
+//! anything unusual, such as an escape in a key; the message is then read in the ordinary way.
+
+use std::cell::RefCell;
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::{Foreign, MAX_DEPTH, depth, plain_length, unread};
+
+/// The most objects that a message has around one of the values that are read here.
+const OUTER_DEPTH: usize = 3;
+const LONGEST_REMEMBERED: usize = 4096;
+
+pub(crate) struct Scanner<'a> {
+    rest: &'a str,
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self { rest: text }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.rest.bytes().all(|byte| b" \r\n".contains(&byte))
+    }
+
+    /// Python puts a space after each comma and colon.
+    #[inline]
+    fn pass(&mut self, mark: char) -> Option<()> {
+        let rest = self.rest.strip_prefix(mark)?;
+        self.rest = rest.strip_prefix(' ').unwrap_or(rest);
+        Some(())
+    }
+
+    /// `member` is given each key, and must read its value.
+    #[inline]
+    pub fn object(
+        &mut self,
+        mut member: impl FnMut(&mut Self, &'a str) -> Option<()>,
+    ) -> Option<()> {
+        self.pass('{')?;
+        if self.pass('}').is_some() {
+            return Some(());
+        }
+        loop {
+            let key = self.plain_text()?;
+            self.pass(':')?;
+            member(self, key)?;
+            if self.pass(',').is_none() {
+                return self.pass('}');
+            }
+        }
+    }
+
+    /// A string with no escape. Anything else is left in its place.
+    #[inline]
+    pub fn plain_text(&mut self) -> Option<&'a str> {
+        let inside = self.rest.strip_prefix('"')?;
+        let (text, rest) = inside.split_at_checked(plain_length(inside.as_bytes()))?;
+        self.rest = rest.strip_prefix('"')?;
+        Some(text)
+    }
+
+    fn read<T: Deserialize<'a>>(&mut self) -> Option<(T, usize)> {
+        let mut values = serde_json::Deserializer::from_str(self.rest).into_iter();
+        let value = values.next()?.ok()?;
+        self.rest = self.rest.get(values.byte_offset()..)?;
+        Some((value, values.byte_offset()))
+    }
+
+    pub fn value(&mut self) -> Option<Value> {
+        if let Some(text) = self.plain_text() {
+            return Some(text.into());
+        }
+        let (Foreign(value), length) = self.read()?;
+        let room = MAX_DEPTH - OUTER_DEPTH;
+        (length < 2 * room || depth(&value) < room).then_some(value)
+    }
+
+    /// As [`Self::value`], but an object stays [`unread`] if it could be written on one line as it is.
+    pub fn payload(&mut self) -> Option<Value> {
+        if !self.rest.starts_with('{') {
+            return self.value();
+        }
+        let text = self.read::<&RawValue>()?.0.get();
+        memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_none().then(|| unread::wrap(text))
+    }
+
+    /// The text of a value of `_meta`. A client repeats two objects there in every request, so the
+    /// latest two need no second check.
+    pub fn repeated(&mut self) -> Option<&'a str> {
+        thread_local!(static CHECKED: RefCell<[String; 2]> = RefCell::default());
+        let start = self.rest;
+        if let Some(text) = self.plain_text() {
+            return start.get(..text.len() + 2);
+        }
+        CHECKED.with_borrow_mut(|checked| {
+            if let Some(known) =
+                checked.iter().find(|known| !known.is_empty() && start.starts_with(&**known))
+            {
+                let text;
+                (text, self.rest) = start.split_at_checked(known.len())?;
+                return Some(text);
+            }
+            let text = self.read::<&RawValue>()?.0.get();
+            if text.starts_with('{') && text.len() <= LONGEST_REMEMBERED {
+                checked.swap(0, 1);
+                text.clone_into(&mut checked[0]);
+            }
+            Some(text)
+        })
+    }
+}
