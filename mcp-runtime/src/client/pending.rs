@@ -106,6 +106,11 @@ impl PendingRequests {
         true
     }
 
+    /// One request, beside a listen stream.
+    pub fn has_few(&self) -> bool {
+        self.table.lock().by_id.len() <= 2
+    }
+
     pub fn may_have_sent(&self, id: u64) -> bool {
         (1..=self.table.lock().highest_id).contains(&id)
     }

@@ -114,7 +114,14 @@ impl Requester {
         };
         let response = guard.response.insert(self.pending.insert(id, tracker.clone())?);
         let (header_params, credentials) = (&*header_params, &mut *guard.credentials);
-        let request = OutgoingRequest { message, id, params, header_params, credentials };
+        let request = OutgoingRequest {
+            message,
+            id,
+            params,
+            header_params,
+            credentials,
+            is_alone: self.pending.has_few(),
+        };
         let failure = tokio::select! {
             biased;
             outcome = &mut *response => {

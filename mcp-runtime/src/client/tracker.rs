@@ -199,6 +199,10 @@ impl RequestTracker {
         overall: Duration,
         work: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
+        // A gateway's calls have no limits, and a timer costs a system call.
+        if idle.min(overall) == Duration::MAX {
+            return work.await;
+        }
         let silence = async {
             while let Some(left) = self.idle_time_left(idle) {
                 tokio::time::sleep(left).await;

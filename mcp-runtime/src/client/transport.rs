@@ -134,6 +134,8 @@ pub(crate) struct OutgoingRequest<'a> {
     /// Those to try first, if any. The transport leaves here those that the request went with, and
     /// `None` for as long as it waits for others.
     pub credentials: &'a mut Option<Credentials>,
+    /// Hardly any other is in flight, so none is likely to follow that could share its write.
+    pub is_alone: bool,
 }
 
 pub(crate) enum TransportError {

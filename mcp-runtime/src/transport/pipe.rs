@@ -1,20 +1,23 @@
 //! A client's transport over a pair of byte streams, and to a server in memory.
 
+use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, Waker, ready};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
 use super::io::{Stream, write_out};
 use super::lines::{Line, Lines, MessageLine, too_long};
-use crate::call::{BoxFuture, Flag, Limits, Outbox};
+use crate::call::{BoxFuture, Flag, Limits, Outbox, Urgency};
 use crate::client::transport::{
     EventSink, Outgoing, OutgoingRequest, Sending, Transport, TransportCapabilities, TransportEvent,
 };
 use crate::client::{Client, ClientBuilder};
 use crate::error::Error;
 use crate::server::{RunningServer, Server};
+use crate::sync::Mutex;
 
 pub(super) const CAPABILITIES: TransportCapabilities = TransportCapabilities {
     has_response_streams: false,
@@ -27,22 +30,60 @@ pub(super) const CAPABILITIES: TransportCapabilities = TransportCapabilities {
 /// The writing half. Whoever makes one also starts a task that reads the other half.
 pub(super) struct Pipe {
     outbox: Arc<Outbox>,
+    writing: Weak<Mutex<Writing>>,
     /// Raised when the client closes the pipe.
     pub closing: Flag,
     /// Raised by the reading task when the server is gone, which is what closing waits for.
     pub finished: Flag,
 }
 
+/// The work of the writing task, which a sender may also do.
+struct Writing {
+    work: Option<BoxFuture<()>>,
+    /// That of the task, whoever polls.
+    waker: Waker,
+}
+
+impl Writing {
+    fn poll(&mut self) -> Poll<()> {
+        if let Some(work) = &mut self.work {
+            ready!(work.as_mut().poll(&mut Context::from_waker(&self.waker)));
+            self.work = None;
+            self.waker.wake_by_ref();
+        }
+        Poll::Ready(())
+    }
+}
+
 impl Pipe {
     pub fn writing_to(writer: impl AsyncWrite + Send + 'static) -> Arc<Self> {
         let outbox = Outbox::new(Limits::default().queued_output);
         let written = outbox.clone();
-        tokio::spawn(async move {
+        let work = Box::pin(async move {
             // The reading side learns why the server is gone, and fails the requests with that.
             let _ = write_out(&written, writer, |_| {}).await;
             written.abandon();
         });
-        Arc::new(Self { outbox, closing: Flag::default(), finished: Flag::default() })
+        let owned =
+            Arc::new(Mutex::new(Writing { work: Some(work), waker: Waker::noop().clone() }));
+        let writing = Arc::downgrade(&owned);
+        tokio::spawn(poll_fn(move |cx| {
+            let mut writing = owned.lock();
+            writing.waker.clone_from(cx.waker());
+            writing.poll()
+        }));
+        Arc::new(Self { outbox, writing, closing: Flag::default(), finished: Flag::default() })
+    }
+
+    /// Spares a message the wait for the writing task. Returns `false` if it was not queued.
+    fn write_now(&self, message: &[u8]) -> bool {
+        let Some(writing) = self.writing.upgrade() else { return false };
+        let Some(mut writing) = writing.try_lock() else { return false };
+        self.outbox.cork();
+        let is_queued = self.outbox.push(message, Urgency::Ordinary).is_ok();
+        let _ = writing.poll();
+        self.outbox.uncork();
+        is_queued
     }
 }
 
@@ -61,8 +102,10 @@ impl Transport for Pipe {
     fn request<'a>(&'a self, request: OutgoingRequest<'a>, _: &'a dyn EventSink) -> Sending<'a> {
         Box::pin(async move {
             request.credentials.get_or_insert_default();
-            // If the server is gone, the reading task fails the request with a better reason.
-            let _ = self.send(request.message).await;
+            if !(request.is_alone && self.write_now(&request.message.body)) {
+                // If the server is gone, the reading task fails the request with a better reason.
+                let _ = self.send(request.message).await;
+            }
             Ok(())
         })
     }

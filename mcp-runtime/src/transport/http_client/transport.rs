@@ -108,7 +108,9 @@ impl HttpTransport {
 
     async fn post_request(
         &self,
-        OutgoingRequest { message, id, params, header_params, credentials }: OutgoingRequest<'_>,
+        OutgoingRequest { message, id, params, header_params, credentials, .. }: OutgoingRequest<
+            '_,
+        >,
         sink: &dyn EventSink,
     ) -> Result<(), TransportError> {
         let (revision, is_probe) =
