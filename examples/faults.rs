@@ -252,6 +252,14 @@ fn main() -> mcp::Result<ExitCode> {
         }
         [flag, target, arguments @ ..] if flag == "--client" => run_client(target, arguments)?,
         [flag, address] if flag == "--relay" => relay(address)?,
+        [flag] if flag == "--gateway" => {
+            let program = std::env::current_exe()?;
+            let upstream = mcp::Upstream::new(move |builder| {
+                builder.connect_stdio(std::process::Command::new(&program))
+            });
+            let upstream = upstream.jobs().start_timeout(Duration::from_secs(60));
+            return Ok(mcp::Server::new("gateway", "1.0.0").mount("", upstream).run());
+        }
         [flag] if flag == "--embedded" => run_embedded()?,
         [flag, count] if flag == "--connections" => hold_connections(count.parse()?)?,
         _ => {

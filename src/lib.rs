@@ -6,6 +6,9 @@
 #[doc = include_str!("../README.md")]
 mod readme {}
 
+#[doc = include_str!("../docs/tutorial.md")]
+mod tutorial {}
+
 #[doc = include_str!("../docs/tools.md")]
 mod tools {}
 

@@ -12,7 +12,8 @@ where
     let add = Arc::new(add);
     let next_line = || tokio::task::spawn_blocking(|| std::io::stdin().lines().next());
     while let Ok(Some(Ok(line))) = next_line().await {
-        let numbers: Vec<u64> = line.split(' ').map(|word| word.parse().expect("a number")).collect();
+        let numbers: Vec<u64> =
+            line.split(' ').map(|word| word.parse().expect("a number")).collect();
         let (calls, window, mut callers) = (numbers[0], numbers[1], tokio::task::JoinSet::new());
         for add in std::iter::repeat_n(add.clone(), window as usize) {
             callers.spawn(async move {

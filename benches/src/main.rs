@@ -41,7 +41,9 @@ fn main() -> Result<()> {
             Some(part) => parts.push(*part),
             None if word == "--tiny" => run.is_tiny = true,
             None => {
-                bail!("usage: mcp-bench [--tiny] [calls] [stdio] [client] [http] [extras] [jobs] [gateway] [build]")
+                bail!(
+                    "usage: mcp-bench [--tiny] [calls] [stdio] [client] [http] [extras] [jobs] [gateway] [build]"
+                )
             }
         }
     }
@@ -74,7 +76,8 @@ impl Run {
     }
 
     fn calls(&self) -> Result<()> {
-        let (ours, floor) = (self.program(Side::Ours, "extras")?, self.program(Side::Ours, "floor")?);
+        let (ours, floor) =
+            (self.program(Side::Ours, "extras")?, self.program(Side::Ours, "floor")?);
         let rmcp = self.program(Side::Rmcp, "stdio")?;
         let subjects = [(&floor, "add"), (&ours, "add"), (&ours, "plain_add"), (&rmcp, "add")];
         let figures = alternate(self.rounds(15), subjects, |(program, tool)| {
@@ -82,7 +85,10 @@ impl Run {
             let round_trip = stdio::round_trip(server, tool, self.count(3000))?;
             Ok([round_trip, stdio::pipelined(server, tool, self.count(30_000))?])
         })?;
-        for (title, figure) in [("one call at a time, median round trip", 0), ("pipelined calls, window of 64, CPU per call", 1)] {
+        for (title, figure) in [
+            ("one call at a time, median round trip", 0),
+            ("pipelined calls, window of 64, CPU per call", 1),
+        ] {
             heading(&[title, "it takes", "rmcp", "ratio"]);
             for (label, own) in ["the floor", "`async fn`", "plain `fn`"].into_iter().zip(figures) {
                 pair(label, Seconds, own[figure], figures[3][figure]);
@@ -96,7 +102,10 @@ impl Run {
         let clients = [self.program(Side::Ours, "client")?, self.program(Side::Rmcp, "client")?];
         let [ours, rmcp] = alternate(self.rounds(9), clients, |program| {
             let client = &mut Process::start(program, &[&server.to_string_lossy()])?;
-            Ok([stdio::as_client(client, self.count(3000), 1)?[0], stdio::as_client(client, self.count(30_000), 64)?[1]])
+            Ok([
+                stdio::as_client(client, self.count(3000), 1)?[0],
+                stdio::as_client(client, self.count(30_000), 64)?[1],
+            ])
         })?;
         heading(&["a client, on our server", "mcp-runtime", "rmcp", "ratio"]);
         pair("one call at a time, median round trip", Seconds, ours[0], rmcp[0]);
@@ -114,7 +123,8 @@ impl Run {
             anyhow::Ok(())
         };
         heading(&["on stdio", "mcp-runtime", "rmcp", "ratio"]);
-        let [[our_start], [rmcp_start]] = alternate(self.rounds(101), [&ours, &rmcp], |program| Ok([stdio::start(program)?]))?;
+        let [[our_start], [rmcp_start]] =
+            alternate(self.rounds(101), [&ours, &rmcp], |program| Ok([stdio::start(program)?]))?;
         pair("from the start to the first result", Seconds, our_start, rmcp_start);
         row("echo of 1 MiB, CPU per call", Seconds, 9, &|server| {
             stdio::echo(server, MIB, self.count(20))

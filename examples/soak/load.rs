@@ -67,8 +67,13 @@ impl Load {
     }
 
     fn any_request(&mut self) -> (&'static str, Value, Answer) {
+        let prefix = if self.rng.u8(..4) == 0 { "mounted_" } else { "" };
         let call = |name: &str, arguments: Value, answer| {
-            ("tools/call", json!({"name": name, "arguments": arguments}), answer)
+            (
+                "tools/call",
+                json!({"name": format!("{prefix}{name}"), "arguments": arguments}),
+                answer,
+            )
         };
         let plain = |name, answer| call(name, json!({}), answer);
         // Never the same twice, so that anything kept by name would grow.
@@ -78,7 +83,8 @@ impl Load {
             0..30 => call("add", json!({"numbers": [1, 2, 3]}), Answer::Success),
             30..40 => call("add", json!({"numbers": "[1, 2]", name: true}), Answer::Success),
             40..45 => call("add", json!({"numbers": [256]}), Answer::ToolFailure),
-            45..60 => plain("report", Answer::Success),
+            45..57 => plain("report", Answer::Success),
+            57..60 => plain("ripen", Answer::Success),
             60..68 => plain("shielded", Answer::Success),
             68..70 => plain("blocking", Answer::Success),
             70..75 => plain("fail", Answer::ToolFailure),

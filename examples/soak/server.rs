@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use mcp::{Context, Server};
+use mcp::{Context, Server, Upstream};
 
 const MOMENT: Duration = Duration::from_millis(1);
 
@@ -40,6 +40,13 @@ async fn shielded(ctx: Context) {
 #[mcp::tool]
 fn blocking(ctx: Context) {
     ctx.info("On a thread");
+}
+
+/// Often outlast the window.
+#[mcp::tool(job)]
+async fn ripen(ctx: Context) {
+    ctx.warning("Still green").await;
+    tokio::time::sleep(MOMENT * 2).await;
 }
 
 /// Fail.
@@ -85,8 +92,16 @@ async fn note(name: String) -> String {
 }
 
 pub fn run() -> ExitCode {
-    Server::new("soak", "1.0.0")
-        .tools(mcp::tools![add, report, shielded, blocking, fail, explode, overrun, endless, leak])
+    let with_tools = |name| {
+        Server::new(name, "1.0.0")
+            .tools(mcp::tools![add, report, shielded, blocking, fail, explode, overrun, endless])
+            .tools(mcp::tools![ripen, leak])
+            .job_window(MOMENT * 2)
+            .task_lifetime(MOMENT * 200)
+    };
+    let upstream = with_tools("upstream");
+    with_tools("soak")
+        .mount("mounted", Upstream::new(move |builder| builder.connect_server(upstream.clone())))
         .prompts(mcp::prompts![greet])
         .resources(mcp::resources![note])
         .run()

@@ -23,8 +23,16 @@ use model::Kind;
 
 /// Makes a function a tool, to be listed with `tools![]`.
 ///
+/// ```
+/// /// Add two numbers.
+/// #[mcp::tool(read_only)]
+/// fn add(a: f64, #[arg(default = 1.0)] b: f64) -> f64 {
+///     a + b
+/// }
+/// ```
+///
 /// The function stays an ordinary one that tests can call. An `async fn` is dropped when its call is
-/// cancelled; a plain `fn` runs on a blocking thread. A hidden type of the same name carries the
+/// cancelled; a plain `fn` may block. A hidden type of the same name carries the
 /// definition, so the function cannot share its name with a module or type in the same scope, and
 /// it clashes with a dependency of that name ("`glob` is ambiguous"). Rename the function, and keep
 /// the tool's name with `name = "glob"`.
@@ -78,6 +86,14 @@ pub fn tool(options: TokenStream, item: TokenStream) -> TokenStream {
 
 /// Makes a function a prompt, to be listed with `prompts![]`.
 ///
+/// ```
+/// /// Review a text.
+/// #[mcp::prompt]
+/// fn review(text: &str) -> String {
+///     format!("Review this: {text}")
+/// }
+/// ```
+///
 /// It takes the parameters of a [`tool`](macro@tool), and its `name`, `title`, `description`,
 /// `icon`, `meta`, `timeout`, `scopes` and `crate`. Clients send every argument as a string, which
 /// is read as the parameter's type.
@@ -93,6 +109,14 @@ pub fn prompt(options: TokenStream, item: TokenStream) -> TokenStream {
 }
 
 /// Makes a function a resource, to be listed with `resources![]`.
+///
+/// ```
+/// /// The meaning of a term.
+/// #[mcp::resource("glossary://{term}")]
+/// fn meaning(term: &str) -> Option<&'static str> {
+///     (term == "ebb").then_some("The falling tide.")
+/// }
+/// ```
 ///
 /// The URI comes first, as in `#[mcp::resource("notes://{folder}/{+path}")]`. Each variable is the
 /// parameter of that name, percent-decoded and read as its type: `{name}` is one segment, and
@@ -127,6 +151,18 @@ pub fn resource(options: TokenStream, item: TokenStream) -> TokenStream {
 /// Makes a function an app: a page in which a host shows the calls of the tools that name it with
 /// `app = ..`. It is not listed anywhere, since those tools bring it along.
 ///
+/// ```
+/// /// A chart of the sales.
+/// #[mcp::app("ui://sales/chart")]
+/// fn chart() -> &'static str {
+///     "<!doctype html><title>Sales</title>"
+/// }
+///
+/// /// Show the sales.
+/// #[mcp::tool(app = chart)]
+/// fn sales() {}
+/// ```
+///
 /// The URI comes first, as in `#[mcp::app("ui://sales/chart")]`. The function returns a whole HTML
 /// document as a string, or a `Result` of one, and may take a `Context` and `State`. The keys of a
 /// [`prompt`](macro@prompt) apply, and the `ttl` and `public` of a [`resource`](macro@resource).
@@ -147,6 +183,21 @@ pub fn app(options: TokenStream, item: TokenStream) -> TokenStream {
 
 /// Makes the marked methods of an `impl` block a service, to be given to `Server::service`.
 ///
+/// ```
+/// struct Greeter(String);
+///
+/// #[mcp::service]
+/// impl Greeter {
+///     /// Greet someone.
+///     #[mcp::tool]
+///     fn greet(&self, name: &str) -> String {
+///         format!("{}, {name}", self.0)
+///     }
+/// }
+///
+/// let server = mcp::Server::new("greeter", "1.0.0").service(Greeter("Hello".into()));
+/// ```
+///
 /// Methods are marked [`tool`](macro@tool), [`prompt`](macro@prompt), [`resource`](macro@resource)
 /// or [`app`](macro@app), and take `&self` or no receiver. A method named by `complete = Self::f` or
 /// `list = Self::f` gets `&self` first, and `app = Self::f` names an app. A type has one such block.
@@ -160,6 +211,14 @@ pub fn service(options: TokenStream, item: TokenStream) -> TokenStream {
 }
 
 /// Makes a type a custom notification, named by `#[notification(method = "acme/indexed")]`.
+///
+/// ```
+/// #[derive(serde::Serialize, mcp::Notification)]
+/// #[notification(method = "acme/indexed")]
+/// struct Indexed {
+///     files: u32,
+/// }
+/// ```
 ///
 /// A method that the protocol reserves does not compile. `#[notification(crate = path)]` names a
 /// renamed runtime crate.

@@ -18,7 +18,25 @@
 //!     mcp::Server::new("counter", "1.0.0").tools(mcp::tools![count]).run()
 //! }
 //! ```
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | feature | start from |
+//! |---|---|
+//! | `tasks` | `#[mcp::tool(job)]`, `live` and `task` |
+//! | `terminal`, `cli` | `Server::run_cli`, `Cli` |
+//! | `http`, `auth` | `Server::serve_http`; `Auth` |
+//! | `elicit` | `Context::elicit` |
+//! | `process` | `Context::run` |
+//! | `client`, `http-client` | `Client`, `testing`; `ClientBuilder::connect_http` |
+//! | `oauth`, `config` | `OAuth`; `Config` |
+//! | `gateway` | `Server::mount` |
+//! | `redis` | `Server::redis` |
+//! | `otel` | No item: requests are traced and timed. |
 #![warn(missing_docs)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 // Each group of modules imports only from the groups above it.
 mod decode;
@@ -53,7 +71,7 @@ mod host_files;
 #[cfg(feature = "client")]
 pub mod testing;
 
-#[cfg(feature = "cli")]
+#[cfg(feature = "terminal")]
 mod cli;
 
 #[cfg(fuzzing)]
@@ -65,7 +83,7 @@ pub use call::{
     Amount, CancelGuard, Context, Counter, Delivering, Delivery, Direction, DropReason, Dropped,
     Drops, State, Total, TracingLayer, Track, TrackReader,
 };
-#[cfg(feature = "cli")]
+#[cfg(feature = "terminal")]
 pub use cli::Cli;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

@@ -35,6 +35,15 @@ use crate::server::Server;
 use crate::sync::Mutex;
 
 /// A client of a server in memory. It asks for logs of every level.
+///
+/// ```
+/// # /// Greet.
+/// # #[mcp::tool] fn greet() -> &'static str { "Hello" }
+/// # #[tokio::main] async fn main() {
+/// let server = mcp::Server::new("greeter", "1.0.0").tools(mcp::tools![greet]);
+/// assert_eq!(mcp::testing::Tester::new(server).await.call("greet", ()).await.text(), "Hello");
+/// # }
+/// ```
 #[derive(Debug)]
 pub struct Tester {
     client: Client,

@@ -8,6 +8,7 @@
 mod client;
 #[path = "../support/executables.rs"]
 mod executables;
+mod gateway;
 mod http;
 mod messages;
 mod mock;

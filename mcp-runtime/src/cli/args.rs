@@ -2,13 +2,11 @@
 
 use std::fmt;
 
-use clap::error::ErrorKind;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
-use super::bundle::BundleCommand;
 use super::grammar::{self, Invocation};
-use super::install::InstallCommand;
-use super::serving::HttpOptions;
+#[cfg(feature = "cli")]
+use super::shipping::Shipping;
 
 /// The options and subcommands of [`Server::run_cli`](crate::Server::run_cli), for a program that has
 /// arguments of its own. Flatten it into a parser of `clap` 4, and give it to
@@ -36,39 +34,45 @@ pub struct Cli(ArgMatches);
 /// What a server's command line asks for.
 pub(super) enum Mode {
     Stdio,
-    Http(HttpOptions),
     Client(Invocation),
-    Install(InstallCommand),
-    Bundle(BundleCommand),
+    #[cfg(feature = "cli")]
+    Shipping(Shipping),
 }
 
 impl Cli {
-    /// Another subcommand is the program's own, and it has chosen to serve all the same.
     pub(super) fn mode(&self) -> Mode {
-        match self.0.subcommand() {
-            Some((name @ ("install" | "uninstall"), matches)) => {
-                Mode::Install(InstallCommand::read(name, matches))
-            }
-            Some(("bundle", matches)) => Mode::Bundle(BundleCommand::read(matches)),
-            Some((name, matches)) if grammar::subcommands().any(|own| own.get_name() == name) => {
-                Mode::Client(grammar::invocation(name, matches))
-            }
-            _ => HttpOptions::read(&self.0).map_or(Mode::Stdio, Mode::Http),
+        self.read().expect("it was read when it was parsed")
+    }
+
+    /// Another subcommand is the program's own, and it has chosen to serve all the same.
+    fn read(&self) -> Result<Mode, clap::Error> {
+        let client = self
+            .0
+            .subcommand()
+            .filter(|(name, _)| grammar::subcommands().any(|own| own.get_name() == *name));
+        #[cfg(feature = "cli")]
+        if let Some(shipping) = Shipping::read(&self.0, client.is_some())? {
+            return Ok(Mode::Shipping(shipping));
         }
+        Ok(client.map_or(Mode::Stdio, |(name, matches)| {
+            Mode::Client(grammar::invocation(name, matches))
+        }))
     }
 }
 
 impl Args for Cli {
     fn augment_args(command: Command) -> Command {
-        command
-            .args(HttpOptions::grammar())
+        let command = command
             .subcommands(grammar::subcommands())
             .mut_subcommand("resume", |resume| {
                 resume.about("Follow a replica's task, through Redis")
             })
-            .mut_subcommand("cancel", |cancel| cancel.about("Stop a replica's task, through Redis"))
-            .subcommands(InstallCommand::grammar())
-            .subcommand(BundleCommand::grammar())
+            .mut_subcommand("cancel", |cancel| {
+                cancel.about("Stop a replica's task, through Redis")
+            });
+        #[cfg(feature = "cli")]
+        let command = Shipping::add_grammar(command);
+        command
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -79,13 +83,7 @@ impl Args for Cli {
 impl FromArgMatches for Cli {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let cli = Self(matches.clone());
-        if HttpOptions::read(matches).is_some() && !matches!(cli.mode(), Mode::Http(_)) {
-            return Err(clap::Error::raw(
-                ErrorKind::ArgumentConflict,
-                "--http cannot be used with a subcommand",
-            ));
-        }
-        Ok(cli)
+        cli.read().map(|_| cli)
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -7,11 +7,10 @@ use clap::{Args, Command, FromArgMatches};
 
 use super::args::{Cli, Mode};
 use super::exit_status::{INTERRUPTED, MISUSED};
-use super::grammar::{self, BinaryMode};
 use super::screen::Screen;
 use super::session::{self, Target};
 use crate::error::Error;
-use crate::server::{Server, print_warnings};
+use crate::server::Server;
 use crate::transport::run::run_program;
 
 impl Server {
@@ -21,8 +20,10 @@ impl Server {
     /// |---|---|
     /// | none | The same as [`run`](Self::run). |
     /// | `--http ADDR` | Prints the URL and serves Streamable HTTP. Ctrl-C lets running requests drain. |
-    /// | `install`, `uninstall`, `bundle` | Registers this executable with a host, or packs it for one. |
     /// | `list`, `call`, `read`, `prompt`, `check`, `resume`, `cancel` | Acts as this server's client, with a live progress bar. |
+    /// | `install`, `uninstall`, `bundle` | Registers this executable with a host, or packs it for one. |
+    ///
+    /// `--http` and the last row need the feature `cli`, and the rest only `terminal`.
     ///
     /// ```no_run
     /// /// Add two numbers.
@@ -98,17 +99,11 @@ impl Server {
         let (owner, patience) = (self.owner.clone(), self.config.limits.shield_period);
         let outcome = match mode {
             Mode::Stdio => self.serve_stdio_as_program().await,
-            Mode::Http(http) => {
-                async {
-                    http.apply(self).serve_until_interrupted(http.bind().await?, &screen).await
-                }
-                .await
-            }
             Mode::Client(invocation) => {
                 Ok(session::run(Target::Own(Box::new(self)), invocation, screen).await)
             }
-            Mode::Install(command) => self.check().and_then(|()| command.run(&self)),
-            Mode::Bundle(command) => self.check().and_then(|()| command.run(&self)),
+            #[cfg(feature = "cli")]
+            Mode::Shipping(shipping) => shipping.run(self, &screen).await,
         };
         if !outcome.as_ref().is_ok_and(|code| *code == INTERRUPTED.into()) {
             owner.shutdown_hooks.run(patience).await;
@@ -117,33 +112,8 @@ impl Server {
     }
 }
 
-/// The whole of the `mcp` binary.
-pub fn run_binary() -> ExitCode {
-    let (mode, traces_wire) = match grammar::parse_for_binary() {
-        Ok(parsed) => parsed,
-        Err(usage) => return explain(&usage),
-    };
-    let screen = Screen::new();
-    // A server's stderr may never be read, and `print_warnings` prints in a way that bears that.
-    if matches!(mode, BinaryMode::Client(..) | BinaryMode::Login(_)) {
-        screen.show_tracing(traces_wire);
-    } else {
-        print_warnings(traces_wire);
-    }
-    run_program(async {
-        Ok(match mode {
-            BinaryMode::Client(invocation, remote) => {
-                session::run(Target::Remote(remote), invocation, screen).await
-            }
-            BinaryMode::Login(command) => command.run(screen).await,
-            BinaryMode::Serve(command) => command.run(screen).await?,
-            BinaryMode::Dev(command) => command.run().await?,
-        })
-    })
-}
-
 /// Prints the help, the version or a mistake.
-fn explain(usage: &clap::Error) -> ExitCode {
+pub(super) fn explain(usage: &clap::Error) -> ExitCode {
     let _ = usage.print();
     if usage.use_stderr() { MISUSED.into() } else { ExitCode::SUCCESS }
 }

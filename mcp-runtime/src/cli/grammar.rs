@@ -5,11 +5,7 @@ use std::time::Duration;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
 use super::arguments::Assignment;
-use super::dev::DevCommand;
-use super::login::{self, LoginCommand};
 use super::options::{flag, many, one, option};
-use super::remote::Remote;
-use super::serve::ServeCommand;
 use crate::model::{Level, Revision};
 
 /// A subcommand with its options.
@@ -30,37 +26,6 @@ pub(super) enum Action {
     Read { uri: String, raw: bool },
     Prompt { name: String, arguments: Vec<Assignment> },
     Check,
-}
-
-/// What the `mcp` binary is asked for.
-pub(super) enum BinaryMode {
-    Client(Invocation, Remote),
-    Login(LoginCommand),
-    Serve(ServeCommand),
-    Dev(DevCommand),
-}
-
-/// Also tells whether the wire is to be traced.
-pub(super) fn parse_for_binary() -> Result<(BinaryMode, bool), clap::Error> {
-    let matches = Command::new("mcp")
-        .version(env!("CARGO_PKG_VERSION"))
-        .about("Lists, calls, checks and serves any MCP server.")
-        .after_help("Name the server last: `--url URL`, `--config FILE --server NAME`, or `-- COMMAND [ARG]...`.")
-        .arg(flag("trace", "Show each message on stderr, masked and cut").global(true))
-        .subcommands(subcommands().map(with_remote))
-        .subcommands(login::subcommands())
-        .subcommands([ServeCommand::grammar(), DevCommand::grammar()])
-        .subcommand_required(true)
-        .arg_required_else_help(true)
-        .try_get_matches()?;
-    let (name, matches) = matches.subcommand().expect("clap requires a subcommand");
-    let mode = match name {
-        "login" | "logout" => BinaryMode::Login(LoginCommand::read(name, matches)),
-        "serve" => BinaryMode::Serve(ServeCommand::read(matches)),
-        "dev" => BinaryMode::Dev(DevCommand::read(matches)),
-        _ => BinaryMode::Client(invocation(name, matches), Remote::read(matches)),
-    };
-    Ok((mode, matches.get_flag("trace")))
 }
 
 pub(super) fn subcommands() -> impl Iterator<Item = Command> {
@@ -109,14 +74,6 @@ pub(super) fn subcommands() -> impl Iterator<Item = Command> {
     ]
     .into_iter()
     .map(move |command| command.args(&common))
-}
-
-fn with_remote(command: Command) -> Command {
-    // Any server but one at a URL ends with the command, and its tasks with it.
-    let detach =
-        flag("detach", "If the call becomes a task or job, print its id and leave it running");
-    let detach = (command.get_name() == "call").then(|| detach.conflicts_with("command"));
-    Remote::add_options(command.args(detach))
 }
 
 pub(super) fn invocation(name: &str, matches: &ArgMatches) -> Invocation {

@@ -2,6 +2,9 @@
 
 use clap::{Arg, ArgAction, ArgMatches};
 
+/// An argument would show the token to every user of the machine.
+pub(super) const TOKEN_VARIABLE: &str = "MCP_BEARER_TOKEN";
+
 pub(super) fn option(name: &'static str, value_name: &'static str, help: &'static str) -> Arg {
     Arg::new(name).long(name).value_name(value_name).help(help)
 }
@@ -11,6 +14,7 @@ pub(super) fn flag(name: &'static str, help: &'static str) -> Arg {
 }
 
 /// Those with which a host is to start this executable.
+#[cfg(feature = "cli")]
 pub(super) fn server_arguments() -> Arg {
     Arg::new("arguments")
         .value_name("ARG")

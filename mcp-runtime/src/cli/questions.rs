@@ -45,6 +45,7 @@ impl Interviewer {
     }
 
     /// Shows the page of a login. At the end of input it waits on, since the browser may yet come back.
+    #[cfg(feature = "cli")]
     pub async fn ask_for_redirect(self, page: String) -> anyhow::Result<String> {
         let mut input = self.input.lock().await;
         let _paused = self.screen.pause();

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command, value_parser};
 use console::Style;
 
-use super::options::{flag, many, one, option};
+use super::options::{TOKEN_VARIABLE, flag, many, one, option};
 use super::questions::Interviewer;
 use super::screen::Screen;
 use crate::client::{Client, ClientBuilder};
@@ -15,8 +15,6 @@ use crate::error::{Error, ErrorKind};
 use crate::host_files::{Config, ServerEntry};
 use crate::transport::http_client::oauth::{OAuth, open_browser};
 
-/// An argument would show the token to every user of the machine.
-pub(super) const TOKEN_VARIABLE: &str = "MCP_BEARER_TOKEN";
 /// The token that callers of `mcp serve --http` must send.
 pub(super) const SERVE_TOKEN_VARIABLE: &str = "MCP_SERVE_TOKEN";
 

@@ -5,13 +5,13 @@ use std::pin::pin;
 use std::process::ExitCode;
 
 use clap::{Arg, ArgAction, ArgMatches};
-use console::Style;
 use tokio::net::TcpListener;
 use tokio::signal::ctrl_c;
 
 use super::exit_status::INTERRUPTED;
 use super::options::{many, one, option};
 use super::screen::Screen;
+use super::session::second_interrupt;
 use crate::error::Error;
 use crate::server::Server;
 use crate::transport::signals::Signals;
@@ -90,18 +90,5 @@ impl Server {
             outcome = serving => outcome.map(|()| ExitCode::SUCCESS),
             () = second_interrupt(screen) => Ok(INTERRUPTED.into()),
         }
-    }
-}
-
-/// Resolves at Ctrl-C, and says so if that is long in coming.
-pub(super) async fn second_interrupt(screen: &Screen) {
-    let explain = async {
-        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-        screen.labelled("waiting", Style::new().dim(), "for the server to finish; Ctrl-C quits");
-        std::future::pending::<()>().await;
-    };
-    tokio::select! {
-        _ = ctrl_c() => {}
-        () = explain => {}
     }
 }

@@ -10,10 +10,11 @@ use super::arguments::Misuse;
 use super::commands::Commands;
 use super::exit_status::{INTERRUPTED, MISUSED};
 use super::grammar::{Action, Invocation};
+use super::options::TOKEN_VARIABLE;
 use super::questions::Interviewer;
-use super::remote::{Remote, TOKEN_VARIABLE};
+#[cfg(feature = "cli")]
+use super::remote::Remote;
 use super::screen::Screen;
-use super::serving::second_interrupt;
 use crate::client::{Client, ClientBuilder};
 use crate::error::{Error, ErrorKind, describe};
 use crate::handler::TaskMode;
@@ -22,6 +23,7 @@ use crate::wire::List;
 
 pub(super) enum Target {
     Own(Box<Server>),
+    #[cfg(feature = "cli")]
     Remote(Remote),
 }
 
@@ -45,6 +47,7 @@ pub(super) async fn run(target: Target, invocation: Invocation, screen: Screen) 
         }
         let client = match target {
             Target::Own(server) => session.connect_own(*server, builder).await?,
+            #[cfg(feature = "cli")]
             Target::Remote(remote) => remote.connect(builder, Some(&interviewer), &screen).await?,
         };
         let client = session.client.insert(client);
@@ -138,5 +141,18 @@ impl Session {
         if let Some(serving) = self.own_server {
             let _ = serving.await;
         }
+    }
+}
+
+/// Resolves at Ctrl-C, and says so if that is long in coming.
+pub(super) async fn second_interrupt(screen: &Screen) {
+    let explain = async {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        screen.labelled("waiting", Style::new().dim(), "for the server to finish; Ctrl-C quits");
+        std::future::pending::<()>().await;
+    };
+    tokio::select! {
+        _ = ctrl_c() => {}
+        () = explain => {}
     }
 }

@@ -16,6 +16,13 @@ use crate::model::{Implementation, Level, Notification, Revision};
 /// Sets up a [`Client`](crate::Client). One of the `connect_` methods ends it.
 ///
 /// Callbacks run on blocking threads, so a slow or panicking one harms no other call.
+///
+/// ```no_run
+/// # async fn example() -> mcp::Result<()> {
+/// let builder = mcp::Client::builder().on_log(|log| eprintln!("{log:?}"));
+/// let client = builder.connect_stdio(std::process::Command::new("mcp-server-git")).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[must_use = "a builder does nothing until it connects"]
 pub struct ClientBuilder {

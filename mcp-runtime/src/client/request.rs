@@ -21,6 +21,13 @@ use crate::wire::Method;
 /// cancels it.
 ///
 /// Its callbacks run in order on a blocking thread, and have all run when it resolves.
+///
+/// ```
+/// # async fn example(client: mcp::Client) -> mcp::Result<()> {
+/// let call = client.call("reindex", ()).on_progress(|progress| eprintln!("{}", progress.done()));
+/// println!("{}", call.timeout(std::time::Duration::from_secs(600)).await?.text());
+/// # Ok(()) }
+/// ```
 #[must_use = "a request is sent only when it is awaited"]
 pub struct Request<T> {
     pub(super) draft: Draft,

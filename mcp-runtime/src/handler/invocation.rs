@@ -102,8 +102,8 @@ impl Definition {
 
     /// Keeps what a wrapper has answered within the protocol.
     pub(crate) fn vet(&self, outcome: Outcome, uri: &str) -> anyhow::Result<Outcome> {
-        let schema = self.output.as_ref().filter(|_| outcome.is_hand_made);
-        Ok(Outcome::of(match (self.kind, outcome.reply) {
+        let schema = self.output.as_ref().filter(|_| outcome.0.is_hand_made);
+        Ok(Outcome::of(match (self.kind, outcome.0.reply) {
             (Kind::Tool, Reply::Tool(output)) => Reply::Tool(match schema {
                 Some(schema) if !output.is_error && !output.meta.contains_key(META_KEY) => {
                     checked(output, &schema.with_checker())
@@ -132,7 +132,7 @@ impl Definition {
     }
 
     pub(crate) fn finish_handler(&self, mut outcome: Outcome, uri: &str) -> Outcome {
-        match &mut outcome.reply {
+        match &mut outcome.0.reply {
             Reply::Tool(result) => {
                 if let Some(output) = self.output.as_ref().filter(|_| !result.is_error) {
                     *result = fit(std::mem::take(result), output);

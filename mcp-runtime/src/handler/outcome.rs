@@ -9,15 +9,17 @@ use crate::wire::Reply;
 ///
 /// A wrapper makes one of its own from a [`ToolOutput`], from a prompt's `Vec<Message>`, or from a
 /// `Vec<ResourceContents>`.
-pub struct Outcome {
-    pub(crate) reply: Reply,
+pub struct Outcome(pub(crate) Answered);
+
+pub(crate) struct Answered {
+    pub reply: Reply,
     /// No Rust type guarantees that it fits the tool's output schema.
-    pub(crate) is_hand_made: bool,
+    pub is_hand_made: bool,
 }
 
 impl Outcome {
     pub(crate) fn of(reply: Reply) -> Self {
-        Self { reply, is_hand_made: false }
+        Self(Answered { reply, is_hand_made: false })
     }
 
     /// Whether it is a tool's result with `isError` set.
@@ -27,7 +29,7 @@ impl Outcome {
 
     /// The result, if a tool was called.
     pub fn tool_output(&self) -> Option<&ToolOutput> {
-        match &self.reply {
+        match &self.0.reply {
             Reply::Tool(output) => Some(output),
             _ => None,
         }
@@ -35,7 +37,7 @@ impl Outcome {
 
     /// The messages, if a prompt was got.
     pub fn messages(&self) -> Option<&[Message]> {
-        if let Reply::Prompt { messages, .. } = self.reply.without_meta() {
+        if let Reply::Prompt { messages, .. } = self.0.reply.without_meta() {
             Some(messages)
         } else {
             None
@@ -44,7 +46,7 @@ impl Outcome {
 
     /// The contents, if a resource was read.
     pub fn contents(&self) -> Option<&[ResourceContents]> {
-        if let Reply::Contents(contents, _) = self.reply.without_meta() {
+        if let Reply::Contents(contents, _) = self.0.reply.without_meta() {
             Some(contents)
         } else {
             None
@@ -54,7 +56,7 @@ impl Outcome {
 
 impl From<ToolOutput> for Outcome {
     fn from(output: ToolOutput) -> Self {
-        Self { reply: Reply::Tool(output), is_hand_made: true }
+        Self(Answered { reply: Reply::Tool(output), is_hand_made: true })
     }
 }
 

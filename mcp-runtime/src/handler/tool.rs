@@ -14,6 +14,15 @@ use crate::wire::Reply;
 ///
 /// [`tools!`](crate::tools) makes these from functions. [`Tool::new`] makes one whose arguments are
 /// known only at run time.
+///
+/// ```
+/// /// Rebuild the index.
+/// #[mcp::tool]
+/// fn reindex() {}
+///
+/// let tools = mcp::tools![reindex].into_iter().map(|tool| tool.title("Rebuild"));
+/// let server = mcp::Server::new("search", "1.0.0").tools(tools);
+/// ```
 #[derive(Debug)]
 pub struct Tool(pub(crate) Box<Definition>);
 

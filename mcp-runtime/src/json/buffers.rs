@@ -13,8 +13,11 @@ pub(crate) const LARGEST_OWNED: usize = 4 << 20;
 const MOST_SPARE: usize = 2;
 const KEPT_FOR: Duration = Duration::from_millis(500);
 
-/// Each with the time at which it was given up. `None` while no thread is waiting to free them.
-static SPARE: Mutex<Option<Vec<(Instant, Vec<u8>)>>> = Mutex::new(None);
+/// A buffer, and when it was given up.
+type Spare = (Instant, Vec<u8>);
+
+/// `None` while no thread is waiting to free them.
+static SPARE: Mutex<Option<Vec<Spare>>> = Mutex::new(None);
 
 #[cold]
 pub(crate) fn give_up(buffer: Vec<u8>) {

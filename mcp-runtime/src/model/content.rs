@@ -297,6 +297,14 @@ impl From<Vec<u8>> for ResourceContents {
 }
 
 /// One message of a prompt or of a conversation with a model.
+///
+/// ```
+/// /// Begin a lesson.
+/// #[mcp::prompt]
+/// fn lesson(topic: &str) -> Vec<mcp::Message> {
+///     vec![mcp::Message::user(format!("Teach me {topic}.")), mcp::Message::assistant("Gladly.")]
+/// }
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
     pub(crate) role: Role,

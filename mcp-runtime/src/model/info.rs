@@ -90,6 +90,11 @@ impl From<String> for ResourceInfo {
 /// How long a client may keep a list, and whether it may share it between users.
 ///
 /// The default is stale at once, and private.
+///
+/// ```
+/// let hint = mcp::CacheHint::public(std::time::Duration::from_secs(3600));
+/// let server = mcp::Server::new("notes", "1.0.0").tools_cache(hint);
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CacheHint {
     pub(crate) ttl: Duration,

@@ -26,6 +26,12 @@ macro_rules! tools {
 
 /// Lists functions marked [`#[mcp::prompt]`](macro@crate::prompt), as a `Vec` of
 /// [`Prompt`](crate::Prompt). It is written like [`tools!`].
+///
+/// ```
+/// # /// Ask for a review.
+/// # #[mcp::prompt] fn review() -> &'static str { "Review this." }
+/// let server = mcp::Server::new("editor", "1.0.0").prompts(mcp::prompts![review]);
+/// ```
 #[macro_export]
 macro_rules! prompts {
     ($($entries:tt)*) => { $crate::__private::list!($crate prompt $($entries)*) };
@@ -33,6 +39,12 @@ macro_rules! prompts {
 
 /// Lists functions marked [`#[mcp::resource]`](macro@crate::resource), as a `Vec` of
 /// [`Resource`](crate::Resource). It is written like [`tools!`].
+///
+/// ```
+/// # /// The style guide.
+/// # #[mcp::resource("docs://style")] fn style() -> &'static str { "Be brief." }
+/// let server = mcp::Server::new("editor", "1.0.0").resources(mcp::resources![style]);
+/// ```
 #[macro_export]
 macro_rules! resources {
     ($($entries:tt)*) => { $crate::__private::list!($crate resource $($entries)*) };

@@ -33,7 +33,7 @@ mod union;
 mod visit;
 mod walk;
 
-#[cfg(feature = "cli")]
+#[cfg(feature = "terminal")]
 pub(crate) use pattern::is_ecma;
 #[allow(unused_imports, reason = "each feature uses some of these")]
 pub(crate) use {

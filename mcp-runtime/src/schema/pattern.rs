@@ -41,7 +41,7 @@ impl fmt::Display for Pattern {
 }
 
 /// Whether JavaScript can compile a pattern.
-#[cfg(feature = "cli")]
+#[cfg(feature = "terminal")]
 pub(crate) fn is_ecma(source: &str) -> bool {
     Translation::of(source).is_ecma
 }

@@ -20,6 +20,12 @@ use crate::{jsonrpc, model};
 ///
 /// Replicas that share a Redis pass word of a change to each other's clients. Handlers are added
 /// and removed in this process only, and logs and custom notifications stay in it.
+///
+/// ```
+/// let server = mcp::Server::new("notes", "1.0.0").resources([]);
+/// let handle = server.handle();
+/// std::thread::spawn(move || handle.resource_updated("notes://today"));
+/// ```
 #[derive(Clone)]
 pub struct ServerHandle(pub(super) Arc<SharedState>);
 

@@ -59,7 +59,7 @@ pub(super) fn call(
         let finish = |outcome| {
             let outcome =
                 if config.wrappers.is_empty() { definition.finish(outcome, uri) } else { outcome };
-            restrict(outcome.reply, definition, config)
+            restrict(outcome.0.reply, definition, config)
         };
         respond(exchange, definition.kind == Kind::Tool, uri, ending, finish).await;
     };

@@ -33,7 +33,7 @@ use crate::sync::Mutex;
 /// With this many threads stuck in first polls, further handlers start on the runtime instead.
 const MOST_READERS: usize = 64;
 /// A program may have given its runtime's threads more than the usual 2 MiB. Only what is used is paid for.
-const READER_STACK: usize = 32 << 20;
+const READER_STACK: usize = 8 << 20;
 /// How long other threads get to let go of a server that has drained. Only a stuck one needs it all.
 const LETTING_GO_TIME: Duration = Duration::from_millis(250);
 

@@ -4,7 +4,7 @@ mod tools;
 
 use std::process::ExitCode;
 
-/// Add two numbers, on a blocking thread.
+/// Add two numbers, in a function that might block.
 #[mcp::tool]
 fn plain_add(a: i64, b: i64) -> String {
     (a + b).to_string()

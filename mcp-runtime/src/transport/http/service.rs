@@ -123,6 +123,13 @@ fn is_legacy(headers: &HeaderMap) -> Result<bool, Refusal> {
 ///
 /// [`ServerHandle::shutdown`](crate::ServerHandle::shutdown) drains it and ends its streams, which
 /// a graceful shutdown of the surrounding application would otherwise wait for.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> mcp::Result<()> {
+/// // Give it to a router, as with axum's `route_service("/mcp", service)`.
+/// let service = mcp::Server::new("notes", "1.0.0").try_http_service()?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct HttpService {
     endpoint: Arc<Endpoint>,

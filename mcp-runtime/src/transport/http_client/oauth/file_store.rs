@@ -21,6 +21,10 @@ const LARGEST_LOGIN: u64 = 1 << 20;
 ///
 /// The default folder is `mcp-runtime/logins` in `$XDG_DATA_HOME`, or else in `~/.local/share`; on
 /// Windows it is in `%APPDATA%`.
+///
+/// ```
+/// let oauth = mcp::OAuth::new().store(mcp::FileTokenStore::new("logins"));
+/// ```
 #[derive(Clone, Debug)]
 pub struct FileTokenStore {
     /// `None` for a user who has no home.

@@ -1,0 +1,56 @@
+//! The part of a server's command line that takes it beyond its author's terminal.
+
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{ArgMatches, Command};
+
+use super::bundle::BundleCommand;
+use super::install::InstallCommand;
+use super::screen::Screen;
+use super::serving::HttpOptions;
+use crate::error::Error;
+use crate::server::Server;
+
+pub(super) enum Shipping {
+    Http(HttpOptions),
+    Install(InstallCommand),
+    Bundle(BundleCommand),
+}
+
+impl Shipping {
+    pub fn add_grammar(command: Command) -> Command {
+        command
+            .args(HttpOptions::grammar())
+            .subcommands(InstallCommand::grammar())
+            .subcommand(BundleCommand::grammar())
+    }
+
+    /// `is_client` tells that another subcommand of ours was given.
+    pub fn read(matches: &ArgMatches, is_client: bool) -> Result<Option<Self>, clap::Error> {
+        let subcommand = match matches.subcommand() {
+            Some((name @ ("install" | "uninstall"), matches)) => {
+                Some(Self::Install(InstallCommand::read(name, matches)))
+            }
+            Some(("bundle", matches)) => Some(Self::Bundle(BundleCommand::read(matches))),
+            _ => None,
+        };
+        match HttpOptions::read(matches) {
+            Some(_) if is_client || subcommand.is_some() => Err(clap::Error::raw(
+                ErrorKind::ArgumentConflict,
+                "--http cannot be used with a subcommand",
+            )),
+            http => Ok(subcommand.or(http.map(Self::Http))),
+        }
+    }
+
+    pub async fn run(self, server: Server, screen: &Screen) -> Result<ExitCode, Error> {
+        match self {
+            Self::Http(http) => {
+                http.apply(server).serve_until_interrupted(http.bind().await?, screen).await
+            }
+            Self::Install(command) => server.check().and_then(|()| command.run(&server)),
+            Self::Bundle(command) => server.check().and_then(|()| command.run(&server)),
+        }
+    }
+}
