@@ -95,7 +95,7 @@ async fn each_host_gets_an_entry_that_starts_the_server_and_twice_is_as_once() {
 #[tokio::test]
 async fn nothing_else_changes_in_a_file_and_uninstalling_restores_it() {
     let json = "// Mine.\n{\n\t\"z\": 1.50, /* why */\n\t\"mcpServers\": {\n\t\t// The first.\n\t\t\"other\": {\"command\": \"\\u00e9\"},\n\t},\n\t\"a\": []\n}\n";
-    let toml = "# Mine.\nz = 0x10 # why\n\n[mcp_servers.other]\ncommand = 'x'\n\n[a]\n# b = 1\n";
+    let toml = "# Mine.\nt.a = 1\nz = 0x10 # why\nt.b = 2\n\n[mcp_servers.other]\ncommand = 'x'\n\n[a]\n# b = 1\n";
     let home = Home::new();
     for (host, name, text) in
         [("cursor", ".cursor/mcp.json", json), ("codex", ".codex/config.toml", toml)]
@@ -189,8 +189,7 @@ async fn what_cannot_be_changed_safely_is_left_alone() {
 #[tokio::test]
 async fn the_window_and_the_timeout_suit_each_other_and_a_persons_own_settings_stay() {
     let home = Home::new();
-    let entry =
-        json!({"command": home.program, "trust": true, "timeout": 100_000, "env": {"A": "b"}});
+    let entry = json!({"command": home.program, "args": ["own"], "trust": true, "timeout": 100_000, "env": {"A": "b"}});
     let file =
         home.write(".gemini/settings.json", json!({"mcpServers": {"fixture": entry}}).to_string());
     for (options, window, timeout) in [
@@ -200,7 +199,16 @@ async fn the_window_and_the_timeout_suit_each_other_and_a_persons_own_settings_s
     ] {
         home.run(&[&["install", "gemini"], options].concat()).await.success();
         let settings: Value = serde_json::from_str(&read(&file)).unwrap();
-        let expected = json!({"command": home.program, "args": [], "trust": true, "timeout": timeout, "env": {"A": "b", "MCP_JOB_WINDOW": window}});
+        let expected = json!({"command": home.program, "args": ["own"], "trust": true, "timeout": timeout, "env": {"A": "b", "MCP_JOB_WINDOW": window}});
         assert_eq!(settings["mcpServers"]["fixture"], expected);
     }
+}
+
+#[tokio::test]
+async fn comments_between_the_tables_of_an_entry_and_mixed_line_endings_stay() {
+    let (home, other) = (Home::new(), "a = \'\'\'\nb\n\'\'\'\r\n");
+    let entry = "[mcp_servers.fixture]\ncommand = 'x'\n# [mcp_servers.old]\n[mcp_servers.fixture.env]\nA = 'b'\n";
+    let file = home.write(".codex/config.toml", format!("{other}{entry}"));
+    home.run(&["uninstall", "codex", "--force"]).await.success();
+    assert_eq!(read(&file), format!("{other}# [mcp_servers.old]\n"));
 }

@@ -37,7 +37,12 @@ async fn health_needs_no_token_or_known_host_and_the_rest_needs_both() {
 #[tokio::test]
 async fn the_trace_shows_both_directions_masked_and_cut_and_only_on_request() {
     let long = format!("text={}", "é".repeat(5000));
-    let call = ["call", "echo", &long, r#"anything={"password":"hunter2"}"#];
+    let call = [
+        "call",
+        "echo",
+        &long,
+        r#"anything={"password":"hunter2","body":"[\"{\\\"token\\\":\\\"hunter2\\\"}\"]"}"#,
+    ];
     assert!(!run(&mut through_binary(&call)).await.stderr.contains("jsonrpc"));
     let by_flag = run(&mut through_binary(&[&["--trace"], &call[..]].concat())).await;
     let by_variable = run(fixture(&call).env("RUST_LOG", "mcp::wire=trace")).await;

@@ -54,10 +54,10 @@ async fn ambiguous_upstream(stream: tokio::io::DuplexStream) {
             )],
             Some("tools/list") => vec![result(
                 &message["id"],
-                json!({"tools": [{"name": "t", "inputSchema": {"type": "object"}}]}),
+                json!({"tools": (["t", "u"].map(|name| json!({"name": name, "inputSchema": {"type": "object"}})))}),
             )],
             Some("tools/call") if calls.len() == 2 => vec![
-                json!({"jsonrpc": "2.0", "method": "notifications/message", "params": {"level": "info", "data": "private"}}),
+                json!({"jsonrpc": "2.0", "method": "notifications/message", "params": {"level": "info", "logger": "t", "data": "private"}}),
                 json!({"jsonrpc": "2.0", "id": "q", "method": "elicitation/create", "params": {"message": "private", "requestedSchema": {"type": "object", "properties": {}}}}),
             ],
             None => calls
@@ -89,7 +89,7 @@ async fn a_log_or_question_whose_call_is_not_certain_goes_to_nobody_and_is_count
         }),
     );
     let seen = Notes::default();
-    let call = async |near| {
+    let call = async |near, tool| {
         let asked = seen.clone();
         let builder = at(near).on_log(seen.taking(|log: mcp::Log| log.to_string())).on_elicit(
             move |question| {
@@ -98,10 +98,10 @@ async fn a_log_or_question_whose_call_is_not_certain_goes_to_nobody_and_is_count
             },
         );
         let output =
-            builder.connect_server(hub.clone()).await.unwrap().call("t", ()).await.unwrap();
+            builder.connect_server(hub.clone()).await.unwrap().call(tool, ()).await.unwrap();
         assert!(output.text().contains("cannot tell whose call"), "{output:?}");
     };
-    tokio::join!(call(ERAS[0]), call(ERAS[1]));
+    tokio::join!(call(ERAS[0], "t"), call(ERAS[1], "u"));
     assert_eq!(seen.take(), [""; 0]);
     let drops = hub.handle().drops();
     let unknown = drops.iter().filter(|row| row.reason() == DropReason::UnknownCall);

@@ -1,6 +1,7 @@
 //! Filters, wrappers, reports and forks, and servers that are mounted in others.
 
 mod filters;
+mod foreign;
 mod isolation;
 mod mounts;
 mod outages;

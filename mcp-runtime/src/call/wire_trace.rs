@@ -9,6 +9,7 @@ use crate::{footprint, json};
 
 const LONGEST_STRING: usize = 256;
 const LONGEST_MESSAGE: usize = 4096;
+const MOST_UNFOLDED: u8 = 4;
 /// To be masked a message must be parsed, which is not worth it for a larger one.
 const LARGEST_READ: usize = 16 << 20;
 
@@ -57,13 +58,14 @@ impl WireTrace {
             return format!("{} bytes that are too many to show, or no JSON", message.len());
         };
         self.secrets.with(None).value(&mut value);
-        self.shorten(&mut value);
+        self.shorten(&mut value, 0);
         let mut text = value.to_string();
         cut(&mut text, LONGEST_MESSAGE);
         text
     }
 
-    fn shorten(&self, value: &mut Value) {
+    /// `unfolded` counts the strings that this value was inside.
+    fn shorten(&self, value: &mut Value, unfolded: u8) {
         match value {
             Value::String(text) => {
                 // A structured result is repeated as text.
@@ -71,12 +73,18 @@ impl WireTrace {
                     text.starts_with(['{', '[']).then(|| parse(text.as_bytes())).flatten()
                 {
                     self.secrets.with(None).value(&mut inner);
+                    match unfolded < MOST_UNFOLDED {
+                        true => self.shorten(&mut inner, unfolded + 1),
+                        false => inner = "…".into(),
+                    }
                     *text = inner.to_string();
                 }
                 cut(text, LONGEST_STRING);
             }
-            Value::Array(items) => items.iter_mut().for_each(|item| self.shorten(item)),
-            Value::Object(members) => members.values_mut().for_each(|member| self.shorten(member)),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.shorten(item, unfolded)),
+            Value::Object(members) => {
+                members.values_mut().for_each(|member| self.shorten(member, unfolded))
+            }
             _ => {}
         }
     }

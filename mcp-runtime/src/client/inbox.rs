@@ -208,9 +208,13 @@ impl Inbox {
         match ServerNotification::read(method, &params).ok_or(DropReason::BadParams)? {
             ServerNotification::Progress { token } => self.progress(token, &params, size)?,
             ServerNotification::Log => {
+                // A logger that is named like a tool is only a hint, which is too little for a gateway.
                 let candidates = match take_log_token(&mut params) {
                     Some(id) => Candidates::only(self.pending.tracker(id)),
-                    None => self.candidates(stream_of, params["logger"].as_str()),
+                    None => self.candidates(
+                        stream_of,
+                        params["logger"].as_str().filter(|_| !self.notifications.is_watched()),
+                    ),
                 };
                 self.notifications.log(&params, size, &candidates)?;
             }

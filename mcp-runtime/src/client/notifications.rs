@@ -48,9 +48,13 @@ impl NotificationRouter {
         watchers.push(watcher);
     }
 
-    /// Only a gateway watches, and it passes payloads on.
+    /// Only a gateway watches.
+    pub fn is_watched(&self) -> bool {
+        !self.watchers.lock().is_empty()
+    }
+
     pub fn payloads(&self) -> Payloads {
-        if self.watchers.lock().is_empty() { Payloads::Read } else { Payloads::Unread }
+        if self.is_watched() { Payloads::Unread } else { Payloads::Read }
     }
 
     fn watchers(&self) -> Vec<Arc<dyn Watcher>> {

@@ -129,8 +129,15 @@ impl PendingRequests {
 
     /// Notes a response that may answer any request. Returns whether one is newly suspected.
     pub fn suspect_all(&self, error: &Error) -> bool {
-        let mut has_new = false;
-        for entry in self.table.lock().by_id.values_mut() {
+        let (mut has_new, mut table) = (false, self.table.lock());
+        // A gateway's calls are of different callers, and none may cost another its result.
+        let is_shared = table
+            .by_id
+            .values()
+            .filter(|entry| entry.tracker.listeners.relay.is_some())
+            .nth(1)
+            .is_some();
+        for entry in table.by_id.values_mut().filter(|_| !is_shared) {
             if entry.suspicion.is_none() && !entry.tracker.acknowledged.is_raised() {
                 (entry.suspicion, has_new) = (Some((error.clone(), Instant::now())), true);
             }

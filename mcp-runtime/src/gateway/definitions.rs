@@ -29,6 +29,14 @@ pub(super) struct Offer {
     pub lists: [Vec<Object>; 4],
 }
 
+impl Offer {
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.lists == other.lists
+            && self.server.revision == other.server.revision
+            && self.server.capabilities == other.server.capabilities
+    }
+}
+
 /// An upstream under its prefix.
 pub(super) struct Mount {
     pub prefix: String,
@@ -182,9 +190,18 @@ fn app_of(tool: &Object) -> Option<&str> {
 
 /// Only the upstream reads the variables, so one with other operators need just be recognized.
 fn template_for(template: &str) -> Result<Template, String> {
-    let start = template.split(['{', '}']).next().unwrap_or_default();
+    let pieces: Vec<_> = template.split(['{', '}']).collect();
+    let plain = pieces.iter().enumerate().map(|(index, piece)| match piece.chars().next() {
+        _ if index % 2 == 0 => piece.to_string(),
+        Some(operator @ ('?' | '&')) if pieces[index + 1..] == [""] => {
+            format!("{{{operator}query}}")
+        }
+        Some('+' | '#' | '/' | '.' | ';' | '?' | '&') => format!("{{+v{index}}}"),
+        _ if piece.ends_with('*') => format!("{{+v{index}}}"),
+        _ => format!("{{v{index}}}"),
+    });
     Template::supplied(template, true)
-        .or_else(|_| Template::supplied(&format!("{start}{{+rest}}"), true))
+        .or_else(|_| Template::supplied(&plain.collect::<String>(), true))
 }
 
 fn run(target: Arc<Target>) -> Run {

@@ -42,6 +42,10 @@ impl Mirror {
         let Some((_, own)) = mounts.iter_mut().find(|(other, _)| Arc::ptr_eq(other, mount)) else {
             return;
         };
+        // New definitions take new places, which would send a client that is paging back to the start.
+        if own.as_ref().is_some_and(|own| own.is_same(&offer)) {
+            return;
+        }
         let before = own.replace(offer.clone()).map(|before| before.lists).unwrap_or_default();
         let offers = || mounts.iter().filter_map(|(mount, offer)| Some((mount, offer.as_ref()?)));
         let definitions: Vec<_> =

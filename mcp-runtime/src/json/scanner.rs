@@ -9,10 +9,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Foreign, MAX_DEPTH, depth, plain_length, unread};
+use super::{Foreign, MAX_DEPTH, after_string, depth, plain_length, unread};
 
-/// The most objects that a message has around one of the values that are read here.
-const OUTER_DEPTH: usize = 3;
+/// A message has up to three objects around one of the values that are read here.
+const DEEPEST: usize = MAX_DEPTH - 3;
 const LONGEST_REMEMBERED: usize = 4096;
 
 pub(crate) struct Scanner<'a> {
@@ -77,8 +77,7 @@ impl<'a> Scanner<'a> {
             return Some(text.into());
         }
         let (Foreign(value), length) = self.read()?;
-        let room = MAX_DEPTH - OUTER_DEPTH;
-        (length < 2 * room || depth(&value) < room).then_some(value)
+        (length < 2 * DEEPEST || depth(&value) < DEEPEST).then_some(value)
     }
 
     /// As [`Self::value`], but an object stays [`unread`] if it could be written on one line as it is.
@@ -87,7 +86,9 @@ impl<'a> Scanner<'a> {
             return self.value();
         }
         let text = self.read::<&RawValue>()?.0.get();
-        memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_none().then(|| unread::wrap(text))
+        let is_one_line = memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_none();
+        (is_one_line && (text.len() < 2 * DEEPEST || nesting(text.as_bytes()) < DEEPEST))
+            .then(|| unread::wrap(text))
     }
 
     /// The text of a value of `_meta`. A client repeats two objects there in every request, so the
@@ -114,4 +115,19 @@ impl<'a> Scanner<'a> {
             Some(text)
         })
     }
+}
+
+/// How deep a valid JSON text nests.
+fn nesting(mut rest: &[u8]) -> usize {
+    let (mut level, mut deepest) = (0, 0);
+    while let [byte, tail @ ..] = rest {
+        rest = if *byte == b'"' { after_string(tail) } else { tail };
+        match byte {
+            b'{' | b'[' => level += 1,
+            b'}' | b']' => level -= 1,
+            _ => {}
+        }
+        deepest = deepest.max(level);
+    }
+    deepest
 }

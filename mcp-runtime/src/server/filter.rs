@@ -65,7 +65,17 @@ impl<'a> View<'a> {
     pub fn resource(&self, uri: &str) -> Result<Arc<Definition>, Error> {
         let unlisted = || self.registry.unlisted.as_ref().filter(|_| !self.is_filtered());
         let found = self.registry.closest(uri).or_else(unlisted).filter(|found| self.shows(found));
-        found.cloned().ok_or_else(|| Registry::no_resource(uri))
+        // An upstream chooses among its templates by rules of its own.
+        let may_be_hidden = |found: &Definition| {
+            self.is_filtered()
+                && found.forwarding.is_some()
+                && found.template.is_some()
+                && !self.registry.mounted_templates_for(uri).all(|other| self.shows(other))
+        };
+        found
+            .filter(|found| !may_be_hidden(found))
+            .cloned()
+            .ok_or_else(|| Registry::no_resource(uri))
     }
 
     /// Whether the client may hear of a URI's changes. One that nothing serves yet may come to be

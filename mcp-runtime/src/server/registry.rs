@@ -193,6 +193,23 @@ impl Registry {
         }
     }
 
+    /// Every mounted template that a URI fits.
+    pub(super) fn mounted_templates_for(
+        &self,
+        uri: &str,
+    ) -> impl Iterator<Item = &Arc<Definition>> {
+        let candidate = Candidate::new(uri);
+        let all = self.listed(List::Templates, 0).map(|(_, definition)| definition);
+        all.filter(move |definition| {
+            match (&definition.template, &definition.forwarding, &candidate) {
+                (Some(template), Some(_), Some(uri)) => {
+                    Likeness::CLOSEST_FIRST.into_iter().any(|likeness| template.fits(uri, likeness))
+                }
+                _ => false,
+            }
+        })
+    }
+
     /// A fixed URI comes before a template, and a closer spelling before a looser one.
     pub(super) fn closest(&self, uri: &str) -> Option<&Arc<Definition>> {
         if let Some(fixed) = self.get(List::Resources, uri) {

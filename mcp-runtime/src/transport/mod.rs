@@ -27,3 +27,5 @@ mod web;
 
 #[cfg(fuzzing)]
 pub(crate) use lines::{Lines, MessageLine};
+#[cfg(feature = "cli")]
+pub(crate) use platform::give_owner_of;

@@ -43,6 +43,19 @@ pub(super) fn take_standard_streams() -> io::Result<(File, File)> {
     system::take_standard_streams()
 }
 
+/// For a file that takes the place of another, as when root edits a user's.
+#[cfg(all(unix, feature = "cli"))]
+pub(crate) fn give_owner_of(original: &std::fs::Metadata, file: &File) -> io::Result<()> {
+    use std::os::unix::fs::{MetadataExt, fchown};
+    fchown(file, Some(original.uid()), Some(original.gid()))
+}
+
+/// A new file takes its access rights from its folder.
+#[cfg(all(windows, feature = "cli"))]
+pub(crate) fn give_owner_of(_: &std::fs::Metadata, _: &File) -> io::Result<()> {
+    Ok(())
+}
+
 #[cfg(unix)]
 mod system {
     use std::fs::File;

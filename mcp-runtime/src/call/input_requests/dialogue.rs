@@ -79,12 +79,15 @@ impl Dialogue {
         }
         let route = if input_request::asks_in_rounds(exchange.meta.revision) {
             let host = exchange.host();
+            // A client may spell the same arguments differently in its next round.
+            let read = crate::json::unread::text_of(arguments)
+                .and_then(|text| crate::json::parse(text).ok());
             let binding = seal::digest(&[
                 &host.identity().info.name().into(),
                 &exchange.origin.principal().into(),
                 &Method::Invoke(kind).name().into(),
                 &if uri.is_empty() { &*exchange.name } else { uri }.into(),
-                arguments,
+                read.as_ref().unwrap_or(arguments),
             ]);
             Route::Rounds(InputRound::resume(seal, binding, host.limits().message_size, retry)?)
         } else {

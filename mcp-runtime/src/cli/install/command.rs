@@ -122,6 +122,9 @@ impl InstallCommand {
             (true, true) => format!("There is no `{name}` in {file}."),
             (true, false) => format!("Removed `{name}` from {file}."),
             (false, true) => format!("`{name}` is in {file} already."),
+            (false, false) if !entry.is_null() => {
+                format!("Changed `{name}` in {file}. Restart {}.", self.host.name)
+            }
             (false, false) => format!(
                 "Added `{name}` to {file}. Restart {}, and it will run: {}",
                 self.host.name,

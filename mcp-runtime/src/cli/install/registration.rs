@@ -58,7 +58,9 @@ impl Registration {
     /// Each with its path in the entry. What else the `entry` has is the person's, and stays.
     pub fn members(&self, host: &Host, entry: &Value) -> Result<Vec<(Vec<&str>, Value)>> {
         let mut members = Vec::from_iter(host.kind.map(|kind| (vec!["type"], json!(kind))));
-        if host.joins_arguments {
+        if self.arguments.is_empty() && !entry.is_null() {
+            // It starts this program already, with whatever arguments it was once given.
+        } else if host.joins_arguments {
             members.push((
                 vec!["command"],
                 [&self.program].into_iter().chain(&self.arguments).cloned().collect(),

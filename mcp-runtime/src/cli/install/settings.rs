@@ -11,6 +11,7 @@ use tempfile::NamedTempFile;
 use super::editor::{Edit, Editor};
 use super::{json_editor, toml_editor};
 use crate::host_files::document;
+use crate::transport::give_owner_of;
 
 /// As many links in a row as Linux follows.
 const MOST_LINKS: usize = 40;
@@ -62,16 +63,17 @@ impl Settings {
         Ok(text)
     }
 
-    /// Writes through a link, and keeps the file's mode and its byte order mark. A new file is its owner's alone.
+    /// Writes through a link, and keeps the file's owner, its mode and its byte order mark. A new file is its owner's alone.
     pub fn write(&self, text: &str) -> Result<()> {
         let target = followed(&self.path);
         let folder = target.parent().context("it is no file")?;
         fs::create_dir_all(folder)?;
         let mut draft = NamedTempFile::new_in(folder)?;
         if let Some(bytes) = &self.bytes {
-            let permissions = fs::metadata(&target)?.permissions();
-            ensure!(!permissions.readonly(), "it is read-only");
-            draft.as_file().set_permissions(permissions)?;
+            let original = fs::metadata(&target)?;
+            ensure!(!original.permissions().readonly(), "it is read-only");
+            give_owner_of(&original, draft.as_file()).context("its owner cannot be kept")?;
+            draft.as_file().set_permissions(original.permissions())?;
             draft.write_all(&bytes[..bytes.len() - self.text.len()])?;
         }
         draft.write_all(text.as_bytes())?;

@@ -1,24 +1,60 @@
-//! Edits TOML.
+//! Edits TOML. The library tidies what it writes, so it is given only the entry's own sections.
+
+use std::ops::Range;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 use toml_edit::ser::ValueSerializer;
-use toml_edit::{Document, DocumentMut, InlineTable, Item, Key, TableLike};
+use toml_edit::{Document, DocumentMut, InlineTable, Item, Key, Table, TableLike};
 
 use super::editor::Edit;
 
+/// The path in a header, and the text from there to the next.
+type Section = (Vec<String>, Range<usize>);
+
 pub(super) fn edit(text: &str, Edit { path, value }: &Edit) -> Result<String> {
-    let edited = match (&path[..], value.is_null()) {
-        ([table, name], true) => remove_entry(text, table, name)?,
-        ([table, name, .., _], false) => set(&with_entry(text, table, name)?, path, value)?,
-        _ => unreachable!("an entry is removed whole, and set member by member"),
-    };
-    // The library writes every line's end as LF.
-    Ok(if text.contains("\r\n") {
+    let (table, name) = (&path[0], &path[1]);
+    if value.is_null() {
+        return remove_entry(text, table, name);
+    }
+    let mut text = with_entry(text, table, name)?;
+    let holders = sections(&text)?.into_iter().filter(|(header, _)| path.starts_with(header));
+    let range =
+        holders.max_by_key(|(header, _)| header.len()).map_or(0..text.len(), |(_, range)| range);
+    let edited = like(&text[range.clone()], set(&text[range.clone()], path, value)?);
+    text.replace_range(range, &edited);
+    Ok(text)
+}
+
+/// The library writes every line's end as LF.
+fn like(original: &str, edited: String) -> String {
+    if original.contains("\r\n") {
         edited.replace("\r\n", "\n").replace('\n', "\r\n")
     } else {
         edited
-    })
+    }
+}
+
+/// In the order of the text. The first has no header.
+fn sections(text: &str) -> Result<Vec<Section>> {
+    fn collect(table: &Table, path: &[String], headers: &mut Vec<(usize, Vec<String>)>) {
+        for (key, item) in table {
+            let path = [path, &[key.into()]].concat();
+            for inner in
+                item.as_table().into_iter().chain(item.as_array_of_tables().into_iter().flatten())
+            {
+                let header = inner.span().filter(|_| !inner.is_implicit() && !inner.is_dotted());
+                headers.extend(header.map(|span| (span.start, path.clone())));
+                collect(inner, &path, headers);
+            }
+        }
+    }
+    let mut headers = vec![(0, Vec::new())];
+    collect(Document::parse(text)?.as_table(), &[], &mut headers);
+    headers.sort();
+    let ends: Vec<_> =
+        headers.iter().skip(1).map(|(start, _)| *start).chain([text.len()]).collect();
+    Ok(headers.into_iter().zip(ends).map(|((start, path), end)| (path, start..end)).collect())
 }
 
 /// A new entry goes at the very end, so that every comment stays in the table where it is.
@@ -28,14 +64,10 @@ fn with_entry(text: &str, table: &str, name: &str) -> Result<String> {
     {
         return Ok(text.into());
     }
-    let gap = if text.is_empty() {
-        ""
-    } else if text.ends_with('\n') {
-        "\n"
-    } else {
-        "\n\n"
-    };
-    Ok(format!("{text}{gap}[{table}.{}]\n", Key::new(name)))
+    let gap = "\n".repeat(
+        usize::from(!text.is_empty()) + usize::from(!text.is_empty() && !text.ends_with('\n')),
+    );
+    Ok(text.to_owned() + &like(text, format!("{gap}[{table}.{}]\n", Key::new(name))))
 }
 
 fn set(text: &str, path: &[String], value: &serde_json::Value) -> Result<String> {
@@ -58,21 +90,25 @@ fn set(text: &str, path: &[String], value: &serde_json::Value) -> Result<String>
     Ok(document.to_string())
 }
 
-/// The library would drop the comments above the entry's header too, which may be another table's.
 fn remove_entry(text: &str, table: &str, name: &str) -> Result<String> {
-    let mut document: DocumentMut = text.parse()?;
-    let servers = document[table].as_table_like_mut().context("it has no servers")?;
-    match servers.get_mut(name).and_then(Item::as_table_mut) {
-        Some(entry) if !entry.is_dotted() && !entry.is_implicit() => entry.clear(),
-        _ => drop(servers.remove(name)),
+    let mut kept = String::new();
+    for (header, range) in sections(text)? {
+        let section = &text[range];
+        let mut document: DocumentMut = section.parse()?;
+        if header.starts_with(&[table.into(), name.into()]) {
+            // What follows its last member may be about the next table, and stays.
+            let blank_line = ["\n\r\n", "\n\n"].into_iter().find(|end| kept.ends_with(end));
+            kept.truncate(kept.len() - blank_line.map_or(0, |end| end.len() - 1));
+            kept += &like(section, document.trailing().as_str().unwrap_or_default().into());
+        } else if document
+            .get_mut(table)
+            .and_then(|servers| servers.as_table_like_mut()?.remove(name))
+            .is_some()
+        {
+            kept += &like(section, document.to_string());
+        } else {
+            kept += section;
+        }
     }
-    let emptied = document.to_string();
-    let Some(header) =
-        Document::parse(&*emptied)?.get(table).and_then(|servers| servers.get(name)?.span())
-    else {
-        return Ok(emptied);
-    };
-    let before = emptied[..header.start].trim_end_matches([' ', '\t']);
-    let before = before.strip_suffix('\n').filter(|rest| rest.ends_with('\n')).unwrap_or(before);
-    Ok(before.to_owned() + emptied[header.end..].split_once('\n').map_or("", |(_, after)| after))
+    Ok(kept)
 }
