@@ -18,9 +18,11 @@ export const gemini: Host<Request> = {
       mcpServers: server && { [SERVER]: { ...server, trust: true, timeout: TIMEOUT_SECONDS * 1000 } },
     };
     writeSettings(home, ".gemini/settings.json", JSON.stringify(settings));
+    // A server that installs itself does not trust itself, and with nobody to ask, Gemini CLI hides its tools.
+    const approval = server ? [] : ["--approval-mode", "yolo"];
     return {
       command: installed(".bin/gemini"),
-      args: ["-m", "gemini-2.5-pro", "-p", PROMPT],
+      args: ["-m", "gemini-2.5-pro", ...approval, "-p", PROMPT],
       env: { GEMINI_API_KEY: "dummy", GOOGLE_GEMINI_BASE_URL: modelUrl, GEMINI_CLI_TRUST_WORKSPACE: "true" },
     };
   },
