@@ -22,6 +22,17 @@ async fn linger(ctx: Context) {
     });
 }
 
+/// Notifies when it has been cancelled.
+#[mcp::tool]
+async fn overrun(ctx: Context) {
+    ctx.shield(async {
+        ctx.notify(&Indexed { files: 0 });
+        ctx.cancelled().await;
+        ctx.notify(&Indexed { files: 1 });
+    })
+    .await;
+}
+
 /// Gives feedback that is filtered or merged.
 #[mcp::tool]
 async fn chatter(ctx: Context) {
@@ -130,6 +141,27 @@ async fn a_notification_after_the_result_is_withheld_and_counted() {
         let expected = ("acme/indexed", Direction::Outbound, DropReason::RequestEnded, 1);
         assert_only_drop(&handle, expected);
     }
+}
+
+#[test]
+fn a_notification_after_a_cancellation_is_counted_and_leaves_the_warning_for_a_mistake() {
+    in_own_process(async || {
+        let traces = Traces::install();
+        let server = server().tools(mcp::tools![overrun, linger]);
+        let handle = server.handle();
+        let mut peer = settled(server, LEGACY).await;
+        let id = peer.start_call("overrun", json!({})).await;
+        assert_eq!(peer.next().await["method"], "acme/indexed");
+        peer.cancel(&id).await;
+        peer.assert_silent().await;
+        assert_eq!(levels(&traces), [Level::DEBUG]);
+
+        peer.call("linger", json!({})).await;
+        peer.assert_silent().await;
+        assert_eq!(levels(&traces), [Level::DEBUG, Level::WARN]);
+        let expected = ("acme/indexed", Direction::Outbound, DropReason::RequestEnded, 2);
+        assert_only_drop(&handle, expected);
+    });
 }
 
 #[test]

@@ -58,7 +58,7 @@ impl Counter {
     /// Adds to the count. An amount that is negative or not finite is dropped and counted.
     pub fn add(&self, amount: impl Amount) {
         if let Err(reason) = self.count_up(amount.to_f64()) {
-            self.ctx.exchange.host().drops().outbound(notifications::PROGRESS, reason);
+            self.ctx.exchange.count_drop(notifications::PROGRESS, reason);
         }
     }
 

@@ -31,7 +31,7 @@ impl Drop for Held {
         }
         path.lost_logs += u64::from(self.method == notifications::LOG);
         drop(path);
-        self.exchange.host().drops().outbound(&self.method, reason);
+        self.exchange.count_drop(&self.method, reason);
     }
 }
 
@@ -57,7 +57,7 @@ impl Delivery {
                 // The logs of a task are meant for `tracing` alone.
                 Err(_) if method == notifications::LOG && exchange.is_task() => Delivery::DONE,
                 Err(reason) => {
-                    exchange.host().drops().outbound(method, reason);
+                    exchange.count_drop(method, reason);
                     Delivery::DONE
                 }
             }

@@ -39,9 +39,7 @@ impl DropReason {
             (Self::RequestEnded, Direction::Inbound) => {
                 "unless the request was cancelled, the sender must stop at its result"
             }
-            (Self::RequestEnded, Direction::Outbound) => {
-                "await spawned work before returning, or stop it at `ctx.cancelled()`"
-            }
+            (Self::RequestEnded, Direction::Outbound) => "await spawned work before returning",
             (Self::QueueFull, Direction::Inbound) => {
                 "make the callback quicker, or hand its work to a task"
             }
@@ -91,6 +89,7 @@ pub struct Dropped {
     direction: Direction,
     reason: DropReason,
     count: u64,
+    has_warned: bool,
 }
 
 impl Dropped {
@@ -157,13 +156,22 @@ impl DropLog {
         self.report(Direction::Inbound, method, reason, "");
     }
 
+    /// A stop can come between a handler's last check and its message, so this is no mistake to warn of.
+    pub fn after_stop(&self, method: &str) {
+        self.record(Direction::Outbound, method, DropReason::RequestEnded, None);
+    }
+
     pub fn report(&self, direction: Direction, method: &str, reason: DropReason, detail: &str) {
+        let is_harmless = reason == DropReason::Unhandled && wire::is_standard_notification(method);
+        self.record(direction, method, reason, (!is_harmless).then_some(detail));
+    }
+
+    /// `fault` is the detail for a warning, if the drop deserves one.
+    fn record(&self, direction: Direction, method: &str, reason: DropReason, fault: Option<&str>) {
         let method = json::excerpt(method);
-        let is_first = self.count(direction, &method, reason) == 1;
-        let is_harmless =
-            reason == DropReason::Unhandled && wire::is_standard_notification(&method);
+        let has_warned = self.count(direction, &method, reason, fault.is_some());
         let way = if direction == Direction::Inbound { "incoming" } else { "outgoing" };
-        if is_first && !is_harmless {
+        if let Some(detail) = fault.filter(|_| !has_warned) {
             let detail = if detail.is_empty() {
                 String::new()
             } else {
@@ -176,7 +184,8 @@ impl DropLog {
         }
     }
 
-    fn count(&self, direction: Direction, method: &str, reason: DropReason) -> u64 {
+    /// Returns whether an earlier drop of this kind has been warned of.
+    fn count(&self, direction: Direction, method: &str, reason: DropReason, warns: bool) -> bool {
         let Drops(rows) = &mut *self.0.lock();
         let find = |rows: &[Dropped], method: &str| {
             rows.iter().position(|row| {
@@ -189,10 +198,18 @@ impl DropLog {
             direction == Direction::Inbound && find(rows, method).is_none() && is_crowded();
         let method = if pooled { "(other)" } else { method };
         let index = find(rows, method).unwrap_or_else(|| {
-            rows.push(Dropped { method: method.into(), direction, reason, count: 0 });
+            rows.push(Dropped {
+                method: method.into(),
+                direction,
+                reason,
+                count: 0,
+                has_warned: false,
+            });
             rows.len() - 1
         });
-        rows[index].count += 1;
-        rows[index].count
+        let row = &mut rows[index];
+        let has_warned = row.has_warned;
+        (row.count, row.has_warned) = (row.count + 1, has_warned || warns);
+        has_warned
     }
 }

@@ -188,6 +188,15 @@ impl Exchange {
         }
     }
 
+    /// Counts a notification of the handler's that was not sent.
+    pub(super) fn count_drop(&self, method: &str, reason: DropReason) {
+        if reason == DropReason::RequestEnded && self.path.lock().lifecycle.is_stopped() {
+            self.host().drops().after_stop(method);
+        } else {
+            self.host().drops().outbound(method, reason);
+        }
+    }
+
     fn admit_losses(&self, path: &mut Path) {
         let lost = std::mem::take(&mut path.lost_logs);
         let level = self.log_threshold().unwrap_or(Level::Warning).max(Level::Warning);

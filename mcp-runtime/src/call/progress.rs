@@ -49,7 +49,7 @@ impl Context {
             self.exchange.mask().text(text);
         }
         if let Err(reason) = self.advance(done, total, message.map(Arc::from), false) {
-            self.exchange.host().drops().outbound(notifications::PROGRESS, reason);
+            self.exchange.count_drop(notifications::PROGRESS, reason);
         }
     }
 
@@ -93,7 +93,7 @@ impl Context {
             message.iter_mut().for_each(|text| self.exchange.mask().text(text));
             let report = Report { done, total, message: message.map(Arc::from) };
             if let Err(reason) = offer(&self.exchange, report, true, (0.0, Duration::ZERO)) {
-                self.exchange.host().drops().outbound(notifications::PROGRESS, reason);
+                self.exchange.count_drop(notifications::PROGRESS, reason);
             }
         }
     }
