@@ -174,7 +174,9 @@ async fn what_cannot_be_changed_safely_is_left_alone() {
         ran.assert_failed(1, name);
         assert_eq!(fs::read(file).unwrap(), bytes);
     }
-    home.run(&["uninstall", "cursor"]).await.assert_failed(1, "another program");
+    home.run(&["uninstall", "cursor"]).await.assert_failed(1, "another program; pass --force");
+    home.write(cursor.1, br#"{"mcpServers": {"fixture": {"command": "/bin/sh"}}}"#);
+    home.run(&["uninstall", "cursor"]).await.assert_failed(1, r#"another program, "/bin/sh";"#);
     for (value, cause) in [("hunter2", "KEY=VALUE"), ("KEY=a$hunter2", "${NAME}")] {
         let ran = home.run(&["install", "gemini", "--env", value]).await;
         ran.assert_failed(1, cause);

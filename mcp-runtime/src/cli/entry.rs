@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use clap::error::ErrorKind;
 use clap::{Args, Command, FromArgMatches};
 
 use super::args::{Cli, Mode};
@@ -84,6 +85,13 @@ impl Server {
     }
 
     fn parse(&self, words: Vec<OsString>) -> Result<Cli, clap::Error> {
+        if !cfg!(feature = "cli")
+            && let Some(word @ ("install" | "uninstall" | "bundle" | "--http")) =
+                words.first().and_then(|word| word.to_str())
+        {
+            let problem = format!("`{word}` needs the feature `cli` of mcp-runtime\n");
+            return Err(clap::Error::raw(ErrorKind::InvalidSubcommand, problem));
+        }
         let command = Command::new(self.config.info.name().to_owned())
             .version(self.config.info.version().to_owned())
             .about("An MCP server. With no arguments, it serves one client on stdin and stdout.")

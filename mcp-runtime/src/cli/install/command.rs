@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::editor::Edit;
 use super::host::{HOSTS, Host};
-use super::registration::Registration;
+use super::registration::{Registration, program_of};
 use super::settings::Settings;
 use crate::cli::options::{flag, many, one, option, server_arguments};
 use crate::cli::text;
@@ -103,7 +103,15 @@ impl InstallCommand {
         let (mut entry, file) = (&settings.tree[self.host.table][name], settings.path.display());
         let is_foreign = !entry.is_null() && !own.is_in(entry);
         if is_foreign && !self.matches.get_flag("force") {
-            bail!("its server `{name}` is another program; choose another --name, or pass --force");
+            // Some people put arguments there too, and those may be secrets.
+            let path = program_of(entry).filter(|path| Path::new(path).is_file());
+            let which = path.map(|path| format!(", {path:?}")).unwrap_or_default();
+            let remedy = if self.removes {
+                "pass --force to remove it all the same"
+            } else {
+                "choose another --name, or pass --force to replace it"
+            };
+            bail!("its server `{name}` is another program{which}; {remedy}");
         }
         let mut edits = Vec::new();
         if !entry.is_null() && (is_foreign || self.removes) {

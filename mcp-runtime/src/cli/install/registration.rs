@@ -44,7 +44,7 @@ impl Registration {
     }
 
     pub fn is_in(&self, entry: &Value) -> bool {
-        let command = entry["command"].as_str().or(entry["command"][0].as_str()).map(Path::new);
+        let command = program_of(entry).map(Path::new);
         let own = Path::new(&self.program);
         command.is_some_and(|command| {
             command == own
@@ -120,4 +120,9 @@ impl Registration {
         }
         Ok(members)
     }
+}
+
+/// The program that an entry starts, unless it names a server by URL.
+pub(super) fn program_of(entry: &Value) -> Option<&str> {
+    entry["command"].as_str().or(entry["command"][0].as_str())
 }
