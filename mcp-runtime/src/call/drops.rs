@@ -89,7 +89,6 @@ pub struct Dropped {
     direction: Direction,
     reason: DropReason,
     count: u64,
-    has_warned: bool,
 }
 
 impl Dropped {
@@ -138,14 +137,19 @@ impl Drops {
 }
 
 #[derive(Default)]
-pub(crate) struct DropLog(Mutex<Drops>);
+pub(crate) struct DropLog(Mutex<Vec<Row>>);
+
+struct Row {
+    dropped: Dropped,
+    has_warned: bool,
+}
 
 impl DropLog {
     /// A peer can invent methods without end. Our own are bounded by the program's source.
     const MOST_INBOUND: usize = 64;
 
     pub fn snapshot(&self) -> Drops {
-        self.0.lock().clone()
+        Drops(self.0.lock().iter().map(|row| row.dropped.clone()).collect())
     }
 
     pub fn outbound(&self, method: &str, reason: DropReason) {
@@ -186,30 +190,28 @@ impl DropLog {
 
     /// Returns whether an earlier drop of this kind has been warned of.
     fn count(&self, direction: Direction, method: &str, reason: DropReason, warns: bool) -> bool {
-        let Drops(rows) = &mut *self.0.lock();
-        let find = |rows: &[Dropped], method: &str| {
-            rows.iter().position(|row| {
+        let rows = &mut *self.0.lock();
+        let find = |rows: &[Row], method: &str| {
+            rows.iter().position(|Row { dropped: row, .. }| {
                 (row.direction, row.reason, &*row.method) == (direction, reason, method)
             })
         };
-        let is_crowded =
-            || rows.iter().filter(|row| row.direction == direction).count() >= Self::MOST_INBOUND;
+        let is_crowded = || {
+            rows.iter().filter(|row| row.dropped.direction == direction).count()
+                >= Self::MOST_INBOUND
+        };
         let pooled =
             direction == Direction::Inbound && find(rows, method).is_none() && is_crowded();
         let method = if pooled { "(other)" } else { method };
         let index = find(rows, method).unwrap_or_else(|| {
-            rows.push(Dropped {
-                method: method.into(),
-                direction,
-                reason,
-                count: 0,
-                has_warned: false,
-            });
+            let dropped = Dropped { method: method.into(), direction, reason, count: 0 };
+            rows.push(Row { dropped, has_warned: false });
             rows.len() - 1
         });
         let row = &mut rows[index];
         let has_warned = row.has_warned;
-        (row.count, row.has_warned) = (row.count + 1, has_warned || warns);
+        row.dropped.count += 1;
+        row.has_warned |= warns;
         has_warned
     }
 }
